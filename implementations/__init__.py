@@ -1,0 +1,1 @@
+"""The losses. Importing one loads its own framework and nothing else."""

@@ -1,0 +1,1 @@
+"""The fused kernels. They work on addresses and strides, and import no framework."""

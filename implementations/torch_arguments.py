@@ -1,0 +1,123 @@
+"""Checks PyTorch arguments and brings them to one form, without waiting for a device."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from implementations import arguments
+from implementations.arguments import Alpha
+
+LOSS_DTYPES = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.float32: torch.float32,
+    torch.float64: torch.float64,
+}
+_LABEL_DTYPES = (
+    *(torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+)
+
+
+def checked_labels(logits: Tensor, target: Tensor) -> Tensor:
+    """The target as contiguous int64, shaped like the positions. Its values are not read."""
+    if not isinstance(logits, Tensor):
+        raise arguments.tensor_error("logits", logits, "PyTorch")
+    if not isinstance(target, Tensor):
+        raise arguments.tensor_error("target", target, "PyTorch")
+    if logits.dtype not in LOSS_DTYPES:
+        raise arguments.logits_dtype_error(logits.dtype)
+    if target.dtype is not torch.int64:
+        if target.dtype not in _LABEL_DTYPES:
+            raise arguments.target_dtype_error(target.dtype)
+        target = target.long()
+    if target.device != logits.device:
+        raise arguments.device_error("target", target.device, logits.device)
+    target_shape = target.shape
+    if len(arguments.position_shape(logits.shape, target_shape)) != len(target_shape):
+        target = target.squeeze(1)
+    return target.contiguous()
+
+
+def class_weights(alpha: Alpha, logits: Tensor) -> Tensor:
+    """Alpha as one weight per class, on the logits' device and in the loss's dtype.
+
+    The values of a per-class tensor are not read: `check_values` or a kernel does that.
+    """
+    classes, dtype = logits.shape[1], LOSS_DTYPES[logits.dtype]
+    if isinstance(alpha, np.ndarray) and alpha.ndim and alpha.dtype.kind in "fiu":
+        alpha = torch.from_numpy(alpha.astype(np.float64))
+    if not isinstance(alpha, Tensor):
+        alpha = _host_weights(alpha, logits)
+    elif not alpha.is_cpu and alpha.device != logits.device:
+        raise arguments.device_error("alpha", alpha.device, logits.device)
+    elif alpha.ndim == 0:
+        alpha = _spread_single(alpha, classes)
+    arguments.check_alpha_shape(alpha.shape, classes)
+    if alpha.dtype is not dtype:
+        alpha = alpha.to(dtype)
+    if not logits.is_cpu:
+        alpha = alpha.to(logits.device, non_blocking=logits.is_cuda)
+    return alpha.contiguous()
+
+
+def check_values(labels: Tensor, weights: Tensor | None, classes: int, ignore_index: int) -> None:
+    """Refuses labels and weights out of range: at once on the CPU, else by a device assert."""
+    outside = ((labels < 0) | (labels >= classes)) & (labels != ignore_index)
+    if is_readable(labels):
+        if outside.any():
+            raise arguments.label_error(int(labels[outside][0]), classes, ignore_index)
+    else:
+        torch._assert_async(~outside.any(), "target holds a label outside 0..C-1")
+    if weights is not None:
+        valid = ((weights >= 0) & (weights < torch.inf)).all()
+        if not is_readable(weights):
+            torch._assert_async(valid, "alpha must be finite and at least 0")
+        elif not valid:
+            arguments.check_weights(weights.tolist())
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether Python may branch on the values: they are not on a GPU, traced or batched."""
+    return not (
+        torch.compiler.is_compiling()
+        or tensor.is_cuda
+        or tensor.is_meta
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+    )
+
+
+def _spread_single(alpha: Tensor, classes: int) -> Tensor:
+    if is_readable(alpha):
+        arguments.checked_alpha(alpha)
+    else:
+        torch._assert_async((alpha > 0) & (alpha < 1), "a single alpha must be between 0 and 1")
+    return torch.cat([alpha[None], (1 - alpha).expand(classes - 1)])
+
+
+def _host_weights(alpha: Alpha, logits: Tensor) -> Tensor:
+    classes, dtype = logits.shape[1], LOSS_DTYPES[logits.dtype]
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        resolved = arguments.checked_alpha(alpha)
+        if isinstance(resolved, tuple):
+            return torch.tensor(resolved, dtype=dtype, device=logits.device)
+        first = torch.arange(classes, device=logits.device) == 0
+        return first.to(dtype) * resolved + (~first).to(dtype) * (1 - resolved)
+    key = tuple(alpha) if isinstance(alpha, list) else alpha
+    try:
+        return _remembered_weights(key, classes, dtype, logits.is_cuda)
+    except TypeError:  # unhashable, so either an unusual form or a mistake to be named
+        return _remembered_weights(arguments.checked_alpha(alpha), classes, dtype, logits.is_cuda)
+
+
+@lru_cache(maxsize=64)
+def _remembered_weights(alpha: Alpha, classes: int, dtype: torch.dtype, pinned: bool) -> Tensor:
+    # Pinned memory is copied without a wait and can be captured in a CUDA graph.
+    # A tensor made in inference mode could not be saved for backward by a later call.
+    with torch.inference_mode(False):
+        weights = arguments.weights_per_class(alpha, classes)
+        return torch.tensor(weights, dtype=dtype, device="cpu", pin_memory=pinned)
