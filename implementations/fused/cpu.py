@@ -1,0 +1,27 @@
+"""Binds the CPU kernels to PyTorch's tensors and threads."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from implementations.kernels.cpu.binding import CpuBinding
+from implementations.torch_arguments import LOSS_DTYPES
+
+_DTYPE_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in LOSS_DTYPES}
+_CPU = torch.device("cpu")
+
+
+class _TorchBinding(CpuBinding):
+    new_gradient = staticmethod(torch.empty_like)
+    thread_count = staticmethod(torch.get_num_threads)
+
+    def new_loss(self, logits: Tensor, shape: Any) -> Tensor:
+        return torch.empty(shape, dtype=LOSS_DTYPES[logits.dtype], device=_CPU)
+
+    def layout(self, logits: Tensor, gradient: Tensor) -> tuple[Any, Any, Any, str]:
+        return logits.shape, logits.stride(), gradient.stride(), _DTYPE_NAMES[logits.dtype]
+
+
+_binding = _TorchBinding(torch._C.__file__)
+forward, backward = _binding.forward, _binding.backward

@@ -1,0 +1,1 @@
+"""The CPU kernels. `launcher.Kernel` is the way in."""

@@ -1,0 +1,141 @@
+"""The record that tells the threads what to do, and the plan that fits it to a shape."""
+
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+from numba.extending import intrinsic
+
+from implementations.kernels.cpu.simd import VECTOR_BYTES, Lowering, inlined
+from implementations.kernels.layout import position_axes
+
+Job = Any
+"""In annotations of compiled code: a `JOB` record."""
+
+MOST_TASKS = 512
+MOST_CLASSES = 2**31 - 1  # labels are compared in 32-bit lanes
+SCRATCH_BYTES = 32768
+"""A thread's working set: it stays in the first-level cache, and on the stack."""
+MOST_TILE_POSITIONS = 256
+
+_MOST_AXES = 63
+_TASK_ELEMENTS = 8192  # less than this is not worth waking a thread for
+_WIDEST_TRANSPOSED = 32
+_FEW_ROWS = 32
+
+PLAN = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("positions", "classes", "logits_class_stride", "gradient_class_stride"),
+            "along_classes",  # whether lanes hold the classes of one row, not one class of many
+            "block",  # positions that are worked on together
+            "depth",  # classes that the scratch memory holds for each of them
+            "task_positions",
+            "segments",  # tasks that share one row
+            "segment_classes",
+            "tasks",
+            "axis_count",
+        )
+    ]
+    + [("axes", np.int64, (_MOST_AXES, 3))]
+)
+JOB = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            # Addresses. `weights`, `upstream`, `losses` and `gradient` may be 0.
+            *("plan", "logits", "labels", "weights", "upstream", "losses", "gradient"),
+            *("task_losses", "segment_sums"),
+            "ignore_index",
+            "summing_segments",  # the first of two rounds, when tasks share a row
+            *("shares", "next_share", "kept", "refused"),
+        )
+    ]
+    + [("gamma", np.float64), ("scale", np.float64)]
+)
+
+
+def _record_at(dtype: np.dtype) -> Any:
+    record = from_dtype(dtype)
+
+    @intrinsic
+    def view(typing: Any, address: Any) -> Lowering:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.inttoptr(values[0], context.get_value_type(record))
+
+        return record(types.intp), lower
+
+    return view
+
+
+job_at = _record_at(JOB)
+plan_at = _record_at(PLAN)
+
+
+@inlined
+def locate(plan: Any, position: int) -> tuple[int, int, int]:
+    """A position's offsets in the logits and the gradient, and how many follow it evenly."""
+    axes = plan.axes
+    in_logits = in_gradient = 0
+    run = axes[0, 0] - position
+    for axis in range(plan.axis_count - 1):
+        outer = position // axes[axis, 0]
+        index = position - outer * axes[axis, 0]
+        in_logits += index * axes[axis, 1]
+        in_gradient += index * axes[axis, 2]
+        if axis == 0:
+            run = axes[0, 0] - index
+        position = outer
+    last = plan.axis_count - 1
+    return in_logits + position * axes[last, 1], in_gradient + position * axes[last, 2], run
+
+
+def plan_for(
+    shape: tuple[int, ...],
+    logits_strides: tuple[int, ...],
+    gradient_strides: tuple[int, ...],
+    dtype: str,
+) -> np.ndarray:
+    """A `PLAN` record as bytes.
+
+    It does not depend on the number of threads, so neither do the result's bits.
+    """
+    classes = shape[1]
+    if classes > MOST_CLASSES:
+        raise ValueError(f"logits may have at most {MOST_CLASSES:,} classes, got {classes:,}")
+    axes = position_axes(shape, logits_strides, gradient_strides)
+    positions = int(np.prod([axis.size for axis in axes]))
+    width = 8 if dtype == "float64" else 4
+    lanes, room = VECTOR_BYTES // width, SCRATCH_BYTES // width
+
+    is_planar = abs(axes[0].logits_stride) < abs(logits_strides[1]) and positions >= lanes // 2
+    along_classes = classes > _WIDEST_TRANSPOSED and not is_planar
+    segments = 1
+    if along_classes:
+        depth = min(_round_up(classes, lanes), room // 2)
+        block = min(lanes, room // 2 // depth)
+        if positions < _FEW_ROWS:
+            segments = min(-(-classes // room), MOST_TASKS // max(positions, 1))
+    else:
+        block = min(MOST_TILE_POSITIONS, max(4 * lanes, room // 2 // classes // lanes * lanes))
+        # An odd number of vectors keeps a position's classes in different cache sets.
+        block = min(block - lanes * (block // lanes % 2 == 0), _round_up(max(positions, 1), lanes))
+        depth = room // block // lanes * lanes
+    task_positions = _round_up(
+        max(-(-_TASK_ELEMENTS // (classes + 4)), -(-positions // MOST_TASKS)), block
+    )
+    segment_classes = _round_up(-(-classes // segments), lanes)
+
+    plan = np.zeros(1, PLAN)
+    plan[0] = (
+        *(positions, classes, logits_strides[1], gradient_strides[1], along_classes, block, depth),
+        *(task_positions, segments, segment_classes, -(-positions // task_positions) * segments),
+        len(axes),
+        axes + [(0, 0, 0)] * (_MOST_AXES - len(axes)),
+    )
+    return plan.view(np.uint8)
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
