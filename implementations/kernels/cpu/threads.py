@@ -23,13 +23,16 @@ class Team:
     """The OpenMP runtime that a framework's shared library uses. Without one, one thread works."""
 
     def __init__(self, library: str) -> None:
-        runtime = ctypes.CDLL(library)
+        self._runtime = runtime = ctypes.CDLL(library)
         # The runtimes of GCC, LLVM and Intel all offer GCC's entry point.
         self.launcher = 0
         if hasattr(runtime, "GOMP_parallel"):
             self.launcher = ctypes.cast(runtime.GOMP_parallel, ctypes.c_void_p).value or 0
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._disband)
+
+    def size(self) -> int:
+        return self._runtime.omp_get_max_threads() if self.launcher else 1
 
     def _disband(self) -> None:
         # A child has none of its parent's threads, and GCC's runtime would wait for them forever.
