@@ -65,7 +65,11 @@ def backward(
     if not logits.numel():
         return torch.empty_like(logits)
     with torch.cuda.device(logits.get_device()):
-        ledger, gradient, history = head_start or (_opened_ledger(labels, None, settings), None, None)
+        ledger, gradient, history = head_start or (
+            _opened_ledger(labels, None, settings),
+            None,
+            None,
+        )
         flags = _BACKWARD | _GUESSING
         if gradient is None:
             gradient, history, flags = torch.empty_like(logits), ledger, _BACKWARD

@@ -1,6 +1,7 @@
 """The kernel for few classes and for `(N, C, H, W)`: each lane holds one position.
 
-A tile of positions is copied into scratch memory, one line per class, whatever the layout.
+A tile in scratch memory has one line for each of `plan.depth` classes, and `plan.block` positions
+in a line. Planes are read and written where they lie; other layouts are copied through the tile.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ from implementations.kernels.cpu.job import MOST_TILE_POSITIONS, Job, locate
 from implementations.kernels.cpu.memory import (
     Pointer,
     copy_line,
+    in_pairs,
     load,
     pointer,
     prefetch,
@@ -19,19 +21,21 @@ from implementations.kernels.cpu.memory import (
     zeros,
 )
 from implementations.kernels.cpu.simd import (
+    apart,
     full,
     inlined,
     lane_count,
     lane_numbers,
     lane_sum,
     maximum,
-    multiply_add,
     to_float64,
     where,
 )
 from implementations.kernels.cpu.transpose import columns_to_rows, rows_to_columns
 
-_LINE_BYTES = MOST_TILE_POSITIONS * 8
+# Lines of `state`, which holds one number of each kind for every position of the tile.
+_TOP, _REST, _PICKED, _SCALE, _AT_TARGET = (line * MOST_TILE_POSITIONS for line in range(5))
+_STATE_BYTES, _LABELS_BYTES = 5 * 8 * MOST_TILE_POSITIONS, 8 * MOST_TILE_POSITIONS
 
 
 @inlined
@@ -42,64 +46,35 @@ def run(
     zero = zeros(logits)
     lanes = lane_count(zero)
     classes, block, depth = plan.classes, plan.block, plan.depth
-    labels = pointer(stack_bytes(_LINE_BYTES), lane_numbers(zero))
-    tops, rests = pointer(stack_bytes(_LINE_BYTES), zero), pointer(stack_bytes(_LINE_BYTES), zero)
-    picks, scales = pointer(stack_bytes(_LINE_BYTES), zero), pointer(stack_bytes(_LINE_BYTES), zero)
-    # The next tile is fetched while this one's exponentials keep the processor busy.
-    position_stride = plan.axes[0, 1]
-    fetch_step = lanes if plan.logits_class_stride == 1 else plan.logits_class_stride
-    writes_alike = job.gradient != 0 and plan.gradient_class_stride == plan.logits_class_stride
-    summed = to_float64(zero)
+    labels = pointer(stack_bytes(_LABELS_BYTES), lane_numbers(zero))
+    state = pointer(stack_bytes(_STATE_BYTES), zero)
+    class_stride, out_stride = plan.logits_class_stride, plan.gradient_class_stride
+    total = 0.0
 
     for first in range(start, stop, block):
         count = min(block, stop - first)
-        in_logits, in_gradient, _ = locate(plan, first)
+        in_logits, in_gradient, run_length = locate(plan, first)
+        is_whole = run_length >= count and count % lanes == 0
+        is_plane = is_whole and plan.axes[0, 1] == 1 and plan.axes[0, 2] == 1
+        for lane in range(0, count, lanes):
+            store(labels, lane, labels_at(job, first + lane, count - lane, zero))
+            store(state, _TOP + lane, full(zero, constant(zero, "lowest")))
+            store(state, _REST + lane, zero)
+            store(state, _PICKED + lane, zero)
+
         for low in range(0, classes, depth):
             height = min(depth, classes - low)
-            _read_tile(plan, logits, tile, first, count, low, height)
-            for lane in range(0, count, lanes):
-                if low == 0:
-                    label = labels_at(job, first + lane, count - lane, zero)
-                    store(labels, lane, label)
-                    top, rest, picked = full(zero, constant(zero, "lowest")), zero, zero
-                else:
-                    label, picked = load(labels, lane), load(picks, lane)
-                    top, rest = load(tops, lane), load(rests, lane)
-                earlier_top = top
-                for line in range(height):
-                    top = maximum(load(tile, line * block + lane), top)
-                added = zero
-                ahead = low * fetch_step + lane * position_stride
-                for line in range(height):
-                    prefetch(logits, in_logits + ahead + block * position_stride)
-                    if writes_alike:
-                        prefetch(gradient, in_gradient + ahead)
-                    ahead += fetch_step
-                    logit = load(tile, line * block + lane)
-                    is_target = label == low + line
-                    picked = where(is_target, logit, picked)
-                    power = exp(logit - top)
-                    store(tile, line * block + lane, power)
-                    added = where(is_target, added, added + power)
-                if low > 0:
-                    added = multiply_add(rest, exp(earlier_top - top), added)
-                store(tops, lane, top)
-                store(rests, lane, added)
-                store(picks, lane, picked)
-
-        for lane in range(0, count, lanes):
-            losses, scale, at_target = position_terms(
-                job,
-                first + lane,
-                count - lane,
-                load(labels, lane),
-                load(picks, lane),
-                load(tops, lane),
-                load(rests, lane),
+            source, out = in_logits + low * class_stride, in_gradient + low * out_stride
+            if is_plane:
+                _raise_tops(plan, logits, source, class_stride, tile, state, count, low, height)
+            else:
+                _read_tile(plan, logits, tile, first, count, low, height)
+                _raise_tops(plan, tile, 0, block, tile, state, count, low, height)
+            written, out = (gradient, out) if job.gradient else (logits, source)
+            _exponentiate(
+                plan, tile, labels, state, count, low, height, logits, source, written, out
             )
-            summed += to_float64(losses)
-            store(scales, lane, scale)
-            store(picks, lane, at_target)
+        total += _finish(job, in_pairs(state), first, count)
         if not job.gradient:
             continue
 
@@ -107,24 +82,130 @@ def run(
             height = min(depth, classes - low)
             if classes > depth:
                 _read_tile(plan, logits, tile, first, count, low, height)
-            for lane in range(0, count, lanes):
-                label, top = load(labels, lane), load(tops, lane)
-                scale, at_target = load(scales, lane), load(picks, lane)
-                for line in range(height):
-                    power = load(tile, line * block + lane)
-                    if classes > depth:
-                        power = exp(power - top)
-                    # An ignored position may hold NaN, which a zero scale would not cancel.
-                    is_set = (label == low + line) | (label < 0)
-                    store(tile, line * block + lane, where(is_set, at_target, power * scale))
-            _write_tile(plan, gradient, tile, first, count, low, height)
+            if is_plane:
+                out = in_gradient + low * out_stride
+                _scale(plan, tile, labels, state, count, low, height, gradient, out, out_stride)
+            else:
+                _scale(plan, tile, labels, state, count, low, height, tile, 0, block)
+                _write_tile(plan, gradient, tile, first, count, low, height)
+    return total
+
+
+@apart
+def _raise_tops(
+    plan: Any,
+    source: Pointer,
+    start: int,
+    stride: int,
+    tile: Pointer,
+    state: Pointer,
+    count: int,
+    low: int,
+    height: int,
+) -> None:
+    """Brings lines into the tile, and raises each position's largest logit to cover them."""
+    block, lanes = plan.block, plan.lanes
+    for lane in range(0, count, lanes):
+        top = earlier_top = load(state, _TOP + lane)
+        index, place = start + lane, lane
+        while place < height * block:
+            logit = load(source, index)
+            store(tile, place, logit)
+            top = maximum(top, logit)
+            index += stride
+            place += block
+        store(state, _TOP + lane, top)
+        if low > 0:
+            store(state, _REST + lane, load(state, _REST + lane) * exp(earlier_top - top))
+
+
+@apart
+def _exponentiate(
+    plan: Any,
+    tile: Pointer,
+    labels: Pointer,
+    state: Pointer,
+    count: int,
+    low: int,
+    height: int,
+    logits: Pointer,
+    source: int,
+    written: Pointer,
+    out: int,
+) -> None:
+    """Turns the tile into `exp(logit - top)`, and meanwhile fetches the memory needed next."""
+    block, lanes, step = plan.block, plan.lanes, plan.axes[0, 1]
+    fetch_stride = lanes if plan.logits_class_stride == 1 else plan.logits_class_stride
+    source += block * step
+    for lane in range(0, count, lanes):
+        top, picked = load(state, _TOP + lane), load(state, _PICKED + lane)
+        to_target, added = load(labels, lane) - low, zeros(tile)
+        place, fetched = lane, lane * step
+        while place < height * block:
+            prefetch(logits, source + fetched)
+            prefetch(written, out + fetched)
+            logit = load(tile, place)
+            power = exp(logit - top)
+            store(tile, place, power)
+            picked = where(to_target == 0, logit, picked)
+            added = where(to_target == 0, added, added + power)
+            to_target -= 1
+            place += block
+            fetched += fetch_stride
+        store(state, _PICKED + lane, picked)
+        store(state, _REST + lane, load(state, _REST + lane) + added)
+
+
+@apart
+def _finish(job: Job, state: Pointer, first: int, count: int) -> float:
+    zero = zeros(state)
+    summed = to_float64(zero)
+    for lane in range(0, count, lane_count(zero)):
+        label = labels_at(job, first + lane, count - lane, zero)
+        picked = load(state, _PICKED + lane)
+        top, rest = load(state, _TOP + lane), load(state, _REST + lane)
+        losses, scale, at_target = position_terms(
+            job, first + lane, count - lane, label, picked, top, rest
+        )
+        summed += to_float64(losses)
+        store(state, _SCALE + lane, scale)
+        store(state, _AT_TARGET + lane, at_target)
     return lane_sum(summed)
+
+
+@apart
+def _scale(
+    plan: Any,
+    tile: Pointer,
+    labels: Pointer,
+    state: Pointer,
+    count: int,
+    low: int,
+    height: int,
+    target: Pointer,
+    start: int,
+    stride: int,
+) -> None:
+    """Writes the gradient's lines. The tile holds logits again if the classes overflowed it."""
+    block, holds_logits = plan.block, plan.classes > plan.depth
+    for lane in range(0, count, plan.lanes):
+        label, top = load(labels, lane), load(state, _TOP + lane)
+        scale, at_target = load(state, _SCALE + lane), load(state, _AT_TARGET + lane)
+        # An ignored position may hold NaN, which a zero scale would not cancel.
+        is_ignored, to_target = label < 0, label - low
+        index, place = start + lane, lane
+        while place < height * block:
+            power = exp(load(tile, place) - top) if holds_logits else load(tile, place)
+            store(target, index, where((to_target == 0) | is_ignored, at_target, power * scale))
+            to_target -= 1
+            index += stride
+            place += block
 
 
 def _tile_mover(side: int, transpose: Any) -> Any:
     """Builds the copy between a tile and the logits (side 0) or the gradient (side 1)."""
 
-    @inlined
+    @apart
     def move(
         plan: Any, tensor: Pointer, tile: Pointer, first: int, count: int, low: int, height: int
     ) -> None:

@@ -1,15 +1,18 @@
 """The kernel for many classes: a vector holds neighbouring classes of one position.
 
-Rows that fit the scratch memory keep their exponentials there. Wider ones compute them again
-for the gradient, which costs little while the stores wait for memory.
+A block of rows is read in pieces of `plan.depth` classes. The exponentials wait for their scale
+in scratch memory if a row is one piece, or else in the gradient itself. Where they fit neither,
+they are computed again.
 """
 
 import math
 from typing import Any
 
+import numpy as np
+
 from implementations.kernels.cpu.elementary import constant, exp
 from implementations.kernels.cpu.focal import labels_at, position_terms
-from implementations.kernels.cpu.job import SCRATCH_BYTES, Job, locate
+from implementations.kernels.cpu.job import MOST_PIECES, SCRATCH_BYTES, Job, locate
 from implementations.kernels.cpu.memory import (
     Pointer,
     copy_line,
@@ -26,6 +29,8 @@ from implementations.kernels.cpu.memory import (
 )
 from implementations.kernels.cpu.simd import (
     VECTOR_BYTES,
+    Vector,
+    apart,
     full,
     inlined,
     lane_count,
@@ -33,11 +38,17 @@ from implementations.kernels.cpu.simd import (
     lane_numbers,
     lane_sum,
     maximum,
+    multiply_add,
     to_float64,
     where,
 )
 
-_PLACES_BYTES = 2 * VECTOR_BYTES
+Rows = tuple[Pointer, Pointer, int]
+"""Where a piece of each row of a block lies: the memory, each row's offset, and a shift to add."""
+
+_OFFSETS_BYTES = 2 * VECTOR_BYTES
+_PIECES_BYTES = 8 * MOST_PIECES
+_GRADIENT_LEAD = 512
 
 
 @inlined
@@ -46,185 +57,203 @@ def run(
     plan: Any,
     logits: Pointer,
     gradient: Pointer,
-    powers: Pointer,
+    scratch: Pointer,
     start: int,
     stop: int,
     segment: int,
 ) -> float:
     """Handles one segment of the rows from `start` to `stop`, and returns their losses' sum."""
     zero = zeros(logits)
-    labels = pointer(job.labels, "int64")
-    tops, rests = pointer(stack_bytes(VECTOR_BYTES), zero), pointer(stack_bytes(VECTOR_BYTES), zero)
-    picks = pointer(stack_bytes(VECTOR_BYTES), zero)
-    gradient_rows = pointer(stack_bytes(_PLACES_BYTES), "int64")
-    staging = pointer(stack_bytes(SCRATCH_BYTES), logits)  # for classes that are not neighbours
-    segment_sums = pointer(job.segment_sums, "float64")
+    # One number for each row of a block.
+    labels = pointer(stack_bytes(VECTOR_BYTES), lane_numbers(zero))
+    tops, picks = pointer(stack_bytes(VECTOR_BYTES), zero), pointer(stack_bytes(VECTOR_BYTES), zero)
+    sums = scales = pointer(stack_bytes(VECTOR_BYTES), zero)
+    rows = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
+    gradient_rows = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
+    slots = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
+
+    piece_tops = pointer(stack_bytes(_PIECES_BYTES), zero)
+    staged = pointer(stack_bytes(SCRATCH_BYTES), logits), slots, np.intp(0)  # for strided classes
+    depth, segments = plan.depth, plan.segments
     low = segment * plan.segment_classes
     high = min(plan.classes, low + plan.segment_classes)
+    in_place = job.gradient != 0 and plan.powers_in_gradient != 0
+    fetched = gradient if job.gradient else logits
+    for lane in range(plan.block):
+        slots[lane] = lane * depth
     summed = to_float64(zero)
 
     for first in range(start, stop, plan.block):
         count = min(plan.block, stop - first)
+        label = labels_at(job, first, count, zero)
+        store(labels, 0, label)
         for lane in range(count):
-            row, gradient_rows[lane], _ = locate(plan, first + lane)
-            label = labels[first + lane]
-            if label == job.ignore_index:
-                continue
-            sums = 2 * (first + lane) * plan.segments
-            if plan.segments == 1 or job.summing_segments:
-                top, rest = _sum_row(
-                    job, plan, logits, row, gradient, gradient_rows[lane], staging, powers,
-                    lane * plan.depth, low, high, label,
-                )  # fmt: skip
-                if job.summing_segments:
-                    segment_sums[sums + 2 * segment] = top
-                    segment_sums[sums + 2 * segment + 1] = rest
-            else:
-                top, rest = _merge_segments(segment_sums, sums, plan.segments, zero)
-            tops[lane], rests[lane] = top, rest
-            picks[lane] = load_one(logits, row + label * plan.logits_class_stride)
-        if job.summing_segments:
-            continue
+            rows[lane], gradient_rows[lane], _ = locate(plan, first + lane)
 
-        losses, scales, at_targets = position_terms(
-            job,
-            first,
-            count,
-            labels_at(job, first, count, zero),
-            load_first(picks, 0, count, 0),
-            load_first(tops, 0, count, 0),
-            load_first(rests, 0, count, 0),
-        )
+        top, rest = full(zero, constant(zero, "lowest")), zero
+        store(tops, 0, top)
+        if segments == 1 or job.summing_segments:
+            for piece in range(low, high, depth):
+                block = labels, tops, count, min(depth, high - piece)
+                source = _neighbours(plan, block, (logits, rows, piece), staged)
+                _raise_tops(plan, block, source)
+                powers = scratch, slots, np.intp(0)
+                if in_place:
+                    powers = pointer(job.gradient, zero), gradient_rows, piece
+                    piece_tops[piece // depth] = tops[0]
+                store(sums, 0, zero)
+                _exponentiate(plan, block, source, powers, (fetched, gradient_rows, piece), sums)
+                earlier_top, top = top, load(tops, 0)
+                rest = multiply_add(rest, exp(earlier_top - top), load(sums, 0))
+        if segments > 1:  # then a block is one row
+            shared = pointer(job.segment_sums + 16 * first * segments, "float64")
+            if job.summing_segments:
+                store(sums, 0, rest)
+                shared[2 * segment], shared[2 * segment + 1] = tops[0], sums[0]
+                continue
+            top, rest = _merge_segments(shared, segments, top)
+            store(tops, 0, top)
+
+        for lane in range(count):
+            offset = max(labels[lane], 0) * plan.logits_class_stride
+            picks[lane] = load_one(logits, rows[lane] + offset)
+        picked = load_first(picks, 0, count, 0)
+        losses, scale, at_target = position_terms(job, first, count, label, picked, top, rest)
         summed += to_float64(losses)
         if not job.gradient:
             continue
 
-        store(rests, 0, scales)
-        store(picks, 0, at_targets)
+        stride = plan.gradient_class_stride
+        store(scales, 0, scale)
+        for piece in range(low, high, depth):
+            length = min(depth, high - piece)
+            block = labels, tops, count, length
+            target = (gradient, gradient_rows, piece) if stride == 1 else staged
+            if in_place:
+                store(scales, 0, scale * exp(piece_tops[piece // depth] - top))
+                powers = pointer(job.gradient, zero), gradient_rows, piece
+                _scale_powers(plan, block, powers, scales, target)
+            elif plan.classes <= depth:
+                _scale_powers(plan, block, (scratch, slots, np.intp(0)), scales, target)
+            else:
+                source = _neighbours(plan, block, (logits, rows, piece), staged)
+                _scale_logits(plan, block, source, scales, target)
+            if stride != 1:
+                for lane in range(count):
+                    out = gradient_rows[lane] + piece * stride
+                    copy_line(staged[0], slots[lane], 1, gradient, out, stride, length)
+        store(picks, 0, at_target)
         for lane in range(count):
-            label, row = labels[first + lane], gradient_rows[lane]
-            is_kept = label != job.ignore_index
-            _write_row(
-                plan, logits, first + lane, gradient, row, staging, powers, lane * plan.depth,
-                low, high, is_kept, tops[lane], rests[lane],
-            )  # fmt: skip
-            if is_kept and low <= label < high:
-                store_one(gradient, row + label * plan.gradient_class_stride, picks[lane])
+            if low <= labels[lane] < high:
+                store_one(gradient, gradient_rows[lane] + labels[lane] * stride, picks[lane])
     return lane_sum(summed) if segment == 0 else 0.0
 
 
 @inlined
-def _piece(
-    plan: Any, logits: Pointer, row: int, staging: Pointer, low: int, count: int
-) -> tuple[Pointer, int]:
-    """Where `count` classes from `low` can be read as neighbours."""
+def _neighbours(plan: Any, block: Any, source: Rows, staged: Rows) -> Rows:
+    """The piece with its classes side by side: where it lies, or else copied."""
     stride = plan.logits_class_stride
     if stride == 1:
-        return logits, row + low
-    copy_line(logits, row + low * stride, stride, staging, 0, 1, count)
-    return staging, 0
+        return source
+    (_, _, count, length), (logits, rows, piece), (staging, slots, _) = block, source, staged
+    for lane in range(count):
+        copy_line(logits, rows[lane] + piece * stride, stride, staging, slots[lane], 1, length)
+    return staged
 
 
-@inlined
-def _sum_row(
-    job: Job,
-    plan: Any,
-    logits: Pointer,
-    row: int,
-    gradient: Pointer,
-    gradient_row: int,
-    staging: Pointer,
-    powers: Pointer,
-    slot: int,
-    low: int,
-    high: int,
-    label: int,
-) -> tuple[float, float]:
-    """The largest logit, and the sum of `exp(logit - largest)` without the target."""
+@apart
+def _raise_tops(plan: Any, block: Any, source: Rows) -> None:
+    (labels, tops, count, length), (logits, rows, shift) = block, source
     zero = zeros(logits)
-    lanes = lane_count(zero)
-    top, rest = constant(zero, "lowest"), 0.0
-    ahead = plan.depth if plan.classes > plan.depth else plan.block * plan.axes[0, 1]
-    for piece in range(low, high, plan.depth):
-        count = min(plan.depth, high - piece)
-        source, start = _piece(plan, logits, row, staging, piece, count)
-        whole = count // lanes * lanes
-        tail = load_first(source, start + whole, count - whole, -math.inf)
-
+    lanes, step = lane_count(zero), plan.lanes
+    whole = length // lanes * lanes
+    for lane in range(count):
+        if labels[lane] < 0:
+            continue
+        index = rows[lane] + shift
+        end = index + whole
         # Two running maxima, since one would wait on itself.
-        even, odd = full(zero, top), tail
-        for index in range(0, whole, lanes):
-            even, odd = odd, maximum(load(source, start + index), even)
-        earlier_top, top = top, lane_maximum(maximum(even, odd))
-
-        written = gradient_row + piece
-        to_target = (label - piece) - lane_numbers(zero)
-        even = odd = zero
-        for index in range(0, whole, lanes):
-            prefetch(source, start + index + ahead)
-            if job.gradient:
-                prefetch(gradient, written + index)
-            power = exp(load(source, start + index) - top)
-            store(powers, slot + index, power)
-            even, odd = odd, where(to_target == 0, even, even + power)
-            to_target -= lanes
-        if whole < count:
-            power = exp(tail - top)
-            store(powers, slot + whole, power)
-            odd = where(to_target == 0, odd, odd + power)
-        if piece > low:
-            rest *= lane_maximum(exp(full(zero, earlier_top - top)))
-        rest += lane_sum(even + odd)
-    return top, rest
+        even, odd = full(zero, tops[lane]), load_first(logits, end, length - whole, -math.inf)
+        while index + step < end:
+            even = maximum(even, load(logits, index))
+            odd = maximum(odd, load(logits, index + lanes))
+            index += 2 * step
+        if index < end:
+            even = maximum(even, load(logits, index))
+        tops[lane] = lane_maximum(maximum(even, odd))
 
 
-@inlined
-def _merge_segments(sums: Pointer, first: int, segments: int, zero: Any) -> tuple[float, float]:
-    top, rest = sums[first], 0.0
-    for segment in range(segments):
-        top = max(top, sums[first + 2 * segment])
-    for segment in range(segments):
-        drop = lane_maximum(exp(full(zero, sums[first + 2 * segment] - top)))
-        rest += sums[first + 2 * segment + 1] * drop
-    return top, rest
-
-
-@inlined
-def _write_row(
-    plan: Any,
-    logits: Pointer,
-    position: int,
-    gradient: Pointer,
-    gradient_row: int,
-    staging: Pointer,
-    powers: Pointer,
-    slot: int,
-    low: int,
-    high: int,
-    is_kept: bool,
-    top: float,
-    scale: float,
+@apart
+def _exponentiate(
+    plan: Any, block: Any, source: Rows, target: Rows, fetched: Rows, sums: Pointer
 ) -> None:
-    """Writes `scale * exp(logit - top)` for every class, or zeros for an ignored position."""
+    """Writes `exp(logit - top)` and sums it without the target, fetching what is needed next."""
+    (labels, tops, count, length), (logits, rows, shift) = block, source
+    (powers, slots, slot_shift), (gradient, gradient_rows, piece) = target, fetched
     zero = zeros(logits)
-    lanes, stride = lane_count(zero), plan.gradient_class_stride
-    for piece in range(low, high, plan.depth):
-        count = min(plan.depth, high - piece)
-        whole = count // lanes * lanes
-        target, first = (gradient, gradient_row + piece) if stride == 1 else (staging, 0)
-        if not is_kept:
-            for index in range(0, whole, lanes):
-                store(target, first + index, zero)
-            tail = zero
-        elif plan.classes <= plan.depth:
-            for index in range(0, whole, lanes):
-                store(target, first + index, load(powers, slot + index) * scale)
-            tail = load(powers, slot + whole) * scale
-        else:
-            source, start = _piece(plan, logits, locate(plan, position)[0], staging, piece, count)
-            for index in range(0, whole, lanes):
-                store(target, first + index, exp(load(source, start + index) - top) * scale)
-            tail = exp(load_first(source, start + whole, count - whole, 0) - top) * scale
-        store_first(target, first + whole, count - whole, tail)
-        if stride != 1:
-            copy_line(staging, 0, 1, gradient, gradient_row + piece * stride, stride, count)
+    lanes, step = lane_count(zero), plan.lanes
+    whole = length // lanes * lanes
+    ahead = plan.depth if plan.classes > plan.depth else plan.block * plan.axes[0, 1]
+    for lane in range(count):
+        if labels[lane] < 0:
+            continue
+        row, slot, out = rows[lane] + shift, slots[lane] + slot_shift, gradient_rows[lane] + piece
+        top, total = full(zero, tops[lane]), zero
+        to_target = (labels[lane] - piece) - lane_numbers(zero)
+        index = 0
+        while index < whole:
+            prefetch(logits, row + index + ahead)
+            prefetch(gradient, out + index + _GRADIENT_LEAD)
+            power = exp(load(logits, row + index) - top)
+            store(powers, slot + index, power)
+            total = where(to_target == 0, total, total + power)
+            to_target -= lanes
+            index += step
+        if whole < length:
+            power = exp(load_first(logits, row + whole, length - whole, -math.inf) - top)
+            store_first(powers, slot + whole, length - whole, power)
+            total = where(to_target == 0, total, total + power)
+        sums[lane] = lane_sum(total)
+
+
+def _scaler(power_of: Any) -> Any:
+    """Builds the loop that writes `scale * power_of(value, top)`, and zeros for an ignored row."""
+
+    @apart
+    def scale_rows(plan: Any, block: Any, source: Rows, scales: Pointer, target: Rows) -> None:
+        labels, tops, count, length = block
+        (values, rows, shift), (gradient, gradient_rows, gradient_shift) = source, target
+        zero = zeros(values)
+        lanes, step = lane_count(zero), plan.lanes
+        whole = length // lanes * lanes
+        for lane in range(count):
+            row, out = rows[lane] + shift, gradient_rows[lane] + gradient_shift
+            top, scale = full(zero, tops[lane]), full(zero, scales[lane])
+            index, tail = 0, zero
+            if labels[lane] < 0:
+                while index < whole:
+                    store(gradient, out + index, zero)
+                    index += step
+            else:
+                while index < whole:
+                    store(gradient, out + index, power_of(load(values, row + index), top) * scale)
+                    index += step
+                tail = power_of(load_first(values, row + whole, length - whole, 0), top) * scale
+            if whole < length:
+                store_first(gradient, out + whole, length - whole, tail)
+
+    return scale_rows
+
+
+_scale_powers = _scaler(inlined(lambda power, top: power))
+_scale_logits = _scaler(inlined(lambda logit, top: exp(logit - top)))
+
+
+@inlined
+def _merge_segments(shared: Pointer, segments: int, top: Vector) -> tuple[Vector, Vector]:
+    rest = full(top, 0)
+    for segment in range(segments):
+        top = maximum(shared[2 * segment], top)
+    for segment in range(segments):
+        rest += exp(shared[2 * segment] - top) * shared[2 * segment + 1]
+    return top, rest

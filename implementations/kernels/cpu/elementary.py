@@ -50,7 +50,9 @@ def _format(dtype: Any, exp2_series: tuple[float, ...], atanh_terms: int) -> _Fo
 
 _FORMATS = {
     # A minimax fit with a relative error of 9e-8 that is exact at 0.
-    32: _format(np.float32, (1.0, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272), 5),
+    32: _format(
+        np.float32, (1.0, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272), 5
+    ),
     64: _format(np.float64, tuple(_LN2**n / math.factorial(n) for n in range(14)), 11),
 }
 

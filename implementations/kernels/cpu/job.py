@@ -17,10 +17,11 @@ MOST_CLASSES = 2**31 - 1  # labels are compared in 32-bit lanes
 SCRATCH_BYTES = 32768
 """A thread's working set: it stays in the first-level cache, and on the stack."""
 MOST_TILE_POSITIONS = 256
+MOST_PIECES = 1024
 
 _MOST_AXES = 63
 _TASK_ELEMENTS = 8192  # less than this is not worth waking a thread for
-_WIDEST_TRANSPOSED = 32
+_WIDEST_TRANSPOSED = 40
 _FEW_ROWS = 32
 
 PLAN = np.dtype(
@@ -31,6 +32,8 @@ PLAN = np.dtype(
             "along_classes",  # whether lanes hold the classes of one row, not one class of many
             "block",  # positions that are worked on together
             "depth",  # classes that the scratch memory holds for each of them
+            "lanes",  # as a loop's step, it keeps LLVM from unrolling loops that are short
+            "powers_in_gradient",
             "task_positions",
             "segments",  # tasks that share one row
             "segment_classes",
@@ -109,7 +112,8 @@ def plan_for(
     width = 8 if dtype == "float64" else 4
     lanes, room = VECTOR_BYTES // width, SCRATCH_BYTES // width
 
-    is_planar = abs(axes[0].logits_stride) < abs(logits_strides[1]) and positions >= lanes // 2
+    run, step = axes[0].size, axes[0].logits_stride
+    is_planar = step < logits_strides[1] and positions >= lanes // 2
     along_classes = classes > _WIDEST_TRANSPOSED and not is_planar
     segments = 1
     if along_classes:
@@ -118,22 +122,40 @@ def plan_for(
         if positions < _FEW_ROWS:
             segments = min(-(-classes // room), MOST_TASKS // max(positions, 1))
     else:
-        block = min(MOST_TILE_POSITIONS, max(4 * lanes, room // 2 // classes // lanes * lanes))
-        # An odd number of vectors keeps a position's classes in different cache sets.
-        block = min(block - lanes * (block // lanes % 2 == 0), _round_up(max(positions, 1), lanes))
-        depth = room // block // lanes * lanes
+        # Long lines stream best, but a tile that holds every class saves computing it again.
+        block = room // _round_up(classes, lanes) // (2 * lanes) * (2 * lanes)
+        block = min(MOST_TILE_POSITIONS, block if block >= 4 * lanes else 16 * lanes)
+        if run % lanes == 0 and run < min(positions, 4 * block):  # no tile straddles two runs
+            block = max(size for size in range(lanes, block + 1, lanes) if run % size == 0)
+        block = min(block, _round_up(max(positions, 1), lanes))
+        depth = room // block // lanes * lanes  # a transposition fills `lanes` lines
     task_positions = _round_up(
         max(-(-_TASK_ELEMENTS // (classes + 4)), -(-positions // MOST_TASKS)), block
     )
-    segment_classes = _round_up(-(-classes // segments), lanes)
 
     plan = np.zeros(1, PLAN)
-    plan[0] = (
-        *(positions, classes, logits_strides[1], gradient_strides[1], along_classes, block, depth),
-        *(task_positions, segments, segment_classes, -(-positions // task_positions) * segments),
-        len(axes),
-        axes + [(0, 0, 0)] * (_MOST_AXES - len(axes)),
-    )
+    for name, value in {
+        "positions": positions,
+        "classes": classes,
+        "logits_class_stride": logits_strides[1],
+        "gradient_class_stride": gradient_strides[1],
+        "along_classes": along_classes,
+        "block": block,
+        "depth": depth,
+        "lanes": lanes,
+        "powers_in_gradient": (
+            depth < classes <= depth * MOST_PIECES
+            and (segments, gradient_strides[1]) == (1, 1)
+            and dtype in ("float32", "float64")
+        ),
+        "task_positions": task_positions,
+        "segments": segments,
+        "segment_classes": _round_up(-(-classes // segments), lanes),
+        "tasks": -(-positions // task_positions) * segments,
+        "axis_count": len(axes),
+        "axes": axes + [(0, 0, 0)] * (_MOST_AXES - len(axes)),
+    }.items():
+        plan[name] = value
     return plan.view(np.uint8)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 from implementations.kernels.cpu.simd import (
     VECTOR_BYTES,
@@ -35,9 +35,21 @@ _STORED = {
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
+class _PairPointer(types.CPointer):
+    """A pointer whose vectors fill two registers."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name += " to pairs"
+
+
+register_model(_PairPointer)(models.PointerModel)
+
+
 def loaded_type(pointer: Any) -> VectorType:
     element = types.float32 if pointer.dtype.bitwidth == 16 else pointer.dtype
-    return VectorType(element, VECTOR_BYTES * 8 // element.bitwidth)
+    registers = 2 if isinstance(pointer, _PairPointer) else 1
+    return VectorType(element, registers * VECTOR_BYTES * 8 // element.bitwidth)
 
 
 def widen(builder: Any, raw: Any, stored: Any) -> Any:
@@ -94,7 +106,8 @@ def pointer(typing: Any, address: Any, dtype: Any) -> Lowering:
     if isinstance(dtype, types.CPointer):
         result = dtype
     elif isinstance(dtype, VectorType):
-        result = types.CPointer(dtype.element)
+        is_pair = dtype.lanes * dtype.element.bitwidth > VECTOR_BYTES * 8
+        result = (_PairPointer if is_pair else types.CPointer)(dtype.element)
     else:
         result = types.CPointer(_STORED[dtype.literal_value])
 
@@ -102,6 +115,12 @@ def pointer(typing: Any, address: Any, dtype: Any) -> Lowering:
         return builder.inttoptr(values[0], context.get_value_type(result))
 
     return result(types.intp, dtype), lower
+
+
+@intrinsic
+def in_pairs(typing: Any, source: Any) -> Lowering:
+    """The same address for vectors twice as long, whose halves hide each other's latency."""
+    return _PairPointer(source.dtype)(source), lambda _, __, ___, values: values[0]
 
 
 @intrinsic

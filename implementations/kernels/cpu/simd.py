@@ -24,6 +24,8 @@ VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32
 
 inlined = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 """Marks a helper of compiled code. It takes no arrays, so it needs no reference counting."""
+apart = register_jitable(error_model="numpy", _nrt=False)
+"""Marks a helper with a hot loop, which gets the registers to itself."""
 
 
 class VectorType(types.Type):

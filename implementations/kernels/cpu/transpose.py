@@ -36,17 +36,22 @@ def _transposition(to_columns: bool) -> Any:
         width = min(slots.literal_value, lanes)
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            block = _RowBlock(builder, rows.dtype, lanes, width, *values[:4])
             places = [
                 vector_at(builder, values[4], _step(builder, *values[5:7], column), lanes)
                 for column in range(width)
             ]
-            if to_columns:
-                vectors = _deinterleave(builder, block.read())
-                for vector, place in zip(vectors, places, strict=True):
-                    builder.store(vector, place, align=1)
-            else:
-                block.write(_interleave(builder, [builder.load(p, align=1) for p in places]))
+            is_full = [builder.icmp_signed("==", value, _I64(width)) for value in values[2:4]]
+            with builder.if_else(builder.and_(*is_full)) as branches:
+                for branch, is_dense in zip(branches, (True, False), strict=True):
+                    with branch:
+                        block = _RowBlock(builder, rows.dtype, lanes, width, is_dense, *values[:4])
+                        if to_columns:
+                            vectors = _deinterleave(builder, block.read())
+                            for vector, place in zip(vectors, places, strict=True):
+                                builder.store(vector, place, align=1)
+                        else:
+                            vectors = [builder.load(place, align=1) for place in places]
+                            block.write(_interleave(builder, vectors))
 
         index = types.intp
         return types.void(rows, index, index, index, columns, index, index, slots), lower
@@ -89,7 +94,9 @@ def _interleave(builder: Any, vectors: list[Any]) -> list[Any]:
 class _RowBlock:
     """`lanes` short rows in memory, as `width` vectors in which each row has `width` lanes."""
 
-    def __init__(self, builder: Any, stored: Any, lanes: int, width: int, *values: Any) -> None:
+    def __init__(
+        self, builder: Any, stored: Any, lanes: int, width: int, is_dense: bool, *values: Any
+    ) -> None:
         self.builder, self.stored = builder, stored
         base, start, row_stride, length = values
         slot = ir.VectorType(_I32, lanes)([lane % width for lane in range(lanes)])
@@ -102,7 +109,10 @@ class _RowBlock:
             own_lanes = in_row.type([lane // width == place for lane in range(lanes)])
             index = builder.sub(_step(builder, start, row_stride, row), _I64(place * width))
             address = vector_at(builder, base, index, lanes)
-            self.parts[vector].append((address, builder.and_(in_row, own_lanes)))
+            if not is_dense:
+                self.parts[vector].append((address, builder.and_(in_row, own_lanes)))
+            elif place == 0:  # rows that fill their lanes and touch move together
+                self.parts[vector].append((address, in_row.type([True] * lanes)))
 
     def read(self) -> list[Any]:
         vectors = []
