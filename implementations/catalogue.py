@@ -2,18 +2,32 @@
 
 from implementations.registry import register
 
-register("onehot", "implementations.onehot:focal_loss", summary="dense one-hot mask")
-register("gather", "implementations.gather:focal_loss", summary="target picked by index")
+register(
+    "onehot",
+    "implementations.onehot:focal_loss",
+    strict=True,
+    rival=True,
+    summary="dense one-hot mask",
+)
+register(
+    "gather",
+    "implementations.gather:focal_loss",
+    strict=True,
+    rival=True,
+    summary="target picked by index",
+)
 register(
     "paddle",
     "implementations.paddle_ops:focal_loss",
     framework="paddle",
+    strict=True,
     summary="stock Paddle ops",
 )
 register(
     "fused",
     "implementations.fused:focal_loss",
     gpu_requires=("triton",),
+    strict=True,
     summary="Numba and Triton kernels",
 )
 register(
@@ -21,6 +35,7 @@ register(
     "implementations.paddle_fused:focal_loss",
     framework="paddle",
     devices=("cpu",),
+    strict=True,
     summary="the Numba kernels in Paddle",
 )
 

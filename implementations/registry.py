@@ -30,6 +30,10 @@ class Implementation:
     gpu_requires: Sequence[str] = ()
     peer: bool = False
     """Something that users could take instead: run with `--peers`, and its faults do not count."""
+    rival: bool = False
+    """Not a peer, but counted with them when a cell's best peer is chosen."""
+    strict: bool = False
+    """Also held to our rules on accepted forms, result dtype and errors, not only to the numbers."""
     compiles_per_shape: bool = False
     """Too slow to start for the fixed cases, so it is checked on each timed input alone."""
     summary: str = ""

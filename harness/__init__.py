@@ -1,0 +1,1 @@
+"""Everything that judges a loss: inputs, reference, agreement, timing, reports and commands."""

@@ -1,0 +1,1 @@
+"""The softmax focal loss."""
