@@ -87,8 +87,12 @@ def _short(value: Any) -> str:
         return repr(value)
     if np.size(value) > _MOST_SHOWN_NUMBERS:
         return f"{np.size(value)} numbers"
-    text = np.array2string(np.asarray(value), separator=",", formatter={"all": "{:.6g}".format})
+    text = np.array2string(np.asarray(value), separator=",", formatter={"all": _digits})
     return "".join(text.split()).replace(",", ", ")
+
+
+def _digits(number: Any) -> str:
+    return str(number).removesuffix(".0")
 
 
 def _literal(value: Any) -> str:

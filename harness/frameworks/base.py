@@ -41,12 +41,18 @@ class Framework(ABC):
         return str(tensor.dtype).rpartition(".")[2]
 
     @abstractmethod
+    def as_leaf(self, tensor: Tensor) -> Tensor:
+        """The same memory, taking a gradient."""
+
     def leaf(self, tensor: Tensor) -> Tensor:
-        """A copy that takes a gradient."""
+        return self.as_leaf(tensor.detach().clone())
 
     @abstractmethod
     def overwrite(self, tensor: Tensor, source: Tensor) -> None:
         """Changes the values in place, unseen by autograd."""
+
+    def halved(self, tensor: Tensor) -> Tensor:
+        return tensor * 0.5
 
     @abstractmethod
     def in_layout(self, tensor: Tensor, layout: str) -> Tensor:
@@ -75,6 +81,10 @@ class Framework(ABC):
     def device_seconds(self, call: Callable[[], object], wall_seconds: float) -> float | None:
         """The GPU's own time for work that takes `wall_seconds`, without the cost of launches."""
         return None
+
+    def describe_device(self) -> dict[str, Any]:
+        """A GPU's `name`, `memory_bytes` and `cache_bytes`."""
+        raise NotImplementedError
 
     def place(self, built: object) -> None:
         """Moves a module's own tensors to the device."""

@@ -41,13 +41,17 @@ class Adapter(Framework):
     def is_plain_tensor(self, value: object) -> bool:
         return type(value) is Tensor
 
-    def leaf(self, tensor: Tensor) -> Tensor:
-        copy = tensor.detach().clone()
-        copy.stop_gradient = False
-        return copy
+    def as_leaf(self, tensor: Tensor) -> Tensor:
+        leaf = tensor.detach()
+        leaf.stop_gradient = False
+        return leaf
 
     def overwrite(self, tensor: Tensor, source: Tensor) -> None:
         paddle.assign(source.detach(), tensor.detach())
+
+    def halved(self, tensor: Tensor) -> Tensor:
+        is_half = tensor.dtype in (paddle.float16, paddle.bfloat16)
+        return (tensor.astype("float32") * 0.5).astype(tensor.dtype) if is_half else tensor * 0.5
 
     def in_layout(self, tensor: Tensor, layout: str) -> Tensor:
         if layout == "contiguous":

@@ -37,8 +37,8 @@ class Adapter(Framework):
     def is_plain_tensor(self, value: object) -> bool:
         return type(value) is Tensor
 
-    def leaf(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().clone().requires_grad_()
+    def as_leaf(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().requires_grad_()
 
     def overwrite(self, tensor: Tensor, source: Tensor) -> None:
         tensor.data.copy_(source.detach())
@@ -86,6 +86,15 @@ class Adapter(Framework):
         end.record()
         self.wait()
         return start.elapsed_time(end) / 1000
+
+    def describe_device(self) -> dict[str, Any]:
+        found = torch.cuda.get_device_properties(torch.cuda.current_device())
+        return {
+            "name": found.name,
+            "memory_bytes": found.total_memory,
+            "cache_bytes": found.L2_cache_size,
+            "cuda": torch.version.cuda,
+        }
 
     def place(self, built: object) -> None:
         if isinstance(built, torch.nn.Module):

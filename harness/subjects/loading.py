@@ -21,12 +21,15 @@ _LIBRARY_FOLDERS = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]),
     "<frozen",
+    "<string>",
 )
 _FLUID_HINT = (
     "paddle.fluid has been removed from Paddle; for a model that ends in a softmax, "
     "use lossbench.paddle.focal_loss_from_probs"
 )
 _MOST_MESSAGE_CHARACTERS = 300
+# Results are shared, so they must not show where a user's files lie.
+_FOLDERS = re.compile(r"(?<![\w.</])/(?:[^\s/'\"()<>]+/)+")
 
 _user_modules: dict[str, Path] = {}
 
@@ -40,7 +43,7 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         text = f"it called exit({error.code!r})"
     else:
-        lines = str(error).strip().splitlines() or [""]
+        lines = _FOLDERS.sub("", str(error)).strip().splitlines() or [""]
         text = f"{type(error).__name__}: {lines[0][:_MOST_MESSAGE_CHARACTERS]}".removesuffix(": ")
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
     if frames and not isinstance(error, SyntaxError):

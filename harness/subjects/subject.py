@@ -156,9 +156,9 @@ class Call:
             return value.reshape(positions) if value.size == np.prod(positions) else value
         return value.reshape(()) if value.size == 1 else value
 
-    def gradient(self, leaf: Tensor) -> np.ndarray:
-        values = self.framework.array(leaf.grad)
-        return self.subject.calling.restored(values, self.case.logits.shape)
+    def gradient(self, leaf: Tensor, rows: slice | None = None) -> np.ndarray:
+        values = self.framework.array(leaf.grad if rows is None else leaf.grad[rows])
+        return self.subject.calling.restored(values, (len(values), *self.case.logits.shape[1:]))
 
     def _is_per_class(self, shape: tuple[int, ...]) -> bool:
         """Some code gives each position a loss for every class, all but one of them 0."""

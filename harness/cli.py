@@ -1,0 +1,33 @@
+"""The command line. Commands import their machinery only when they run, to keep `--help` quick."""
+
+import signal
+import sys
+
+import typer
+
+from harness.commands import check, compare, listing
+from harness.errors import UsageError
+
+app = typer.Typer(
+    name="lossbench",
+    help="Is a loss function right, how fast is it, and did it get slower?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("list")(listing.command)
+app.command("check")(check.command)
+app.command("compare")(compare.command)
+
+
+def main() -> None:
+    # A CI job that is cancelled keeps its finished cells too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="lossbench")
+    except UsageError as error:
+        from harness.report.terminal import console, plain
+
+        console(stderr=True).print(plain(f"Error: {error}"), soft_wrap=True)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Subprocesses that run the code under test, so that it cannot take the harness down."""

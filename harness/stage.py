@@ -1,0 +1,147 @@
+"""The steps that `check`, `compare` and `regress` share: find the devices, then check the code."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from harness import frameworks, losses, machine
+from harness.agreement.checking import Checked, check_row
+from harness.cells import Cell
+from harness.errors import UsageError
+from harness.request import DTYPES, Request
+from harness.results import Result
+from harness.runner import jobs
+from harness.runner.client import Nursery, Runner, RunnerFailed
+from harness.subjects import resolving
+from harness.subjects.source import Source
+from harness.timing.measuring import time_limit
+
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, how many steps are finished, and how many there are."""
+
+
+def silent(step: str, done: int, total: int) -> None:
+    pass
+
+
+@dataclass
+class Stage:
+    """A request's running nursery, and the devices that it will use."""
+
+    request: Request
+    nursery: Nursery
+    gpu: dict[str, Any] | None
+    devices: Sequence[str]
+
+    @property
+    def cache_bytes(self) -> dict[str, int]:
+        on_gpu = {"cuda": self.gpu["cache_bytes"]} if self.gpu else {}
+        return {"cpu": machine.cache_bytes(), **on_gpu}
+
+    @property
+    def free_bytes(self) -> dict[str, int]:
+        on_gpu = {"cuda": self.gpu["memory_bytes"]} if self.gpu else {}
+        return {"cpu": self.nursery.memory_bytes, **on_gpu}
+
+    def new_result(self, command: str) -> Result:
+        environment = machine.environment(self.gpu, self.nursery.threads, self.request.seed)
+        return Result.start(command, environment)
+
+    def check(
+        self,
+        source: Source,
+        loss: Any,
+        device: str,
+        cells: Sequence[Cell] = (),
+        runner: Runner | None = None,
+    ) -> Checked:
+        """Checks it in a runner of its own. What stops the runner becomes one marked row."""
+        request = self.request
+        keys = source.name, losses.named(loss).name, device, None
+        if obstacle := source.obstacle(device):
+            return Checked([check_row(*keys, "loading", "unsupported", detail=obstacle)])
+        if source.is_("compiles_per_shape"):
+            detail = "it compiles for each shape, so `compare` checks it on each timed input"
+            return Checked([check_row(*keys, "loading", "unsupported", detail=detail)])
+        seconds = time_limit(source, request.timeout, max((c.elements for c in cells), default=0))
+        arguments = source, loss, device, request.dtypes or DTYPES, request.seed, cells
+        with runner or Runner(self.nursery) as runner:
+            try:
+                return runner.call(jobs.check, *arguments, seconds=seconds)
+            except UsageError as error:
+                return Checked([check_row(*keys, "finding", "unsupported", detail=str(error))])
+            except RunnerFailed as failure:
+                step = runner.step or "loading"
+                row = check_row(*keys, step, "error", severity="ordinary", detail=str(failure))
+                return Checked([row])
+
+
+@contextmanager
+def staged(request: Request) -> Iterator[Stage]:
+    for needed in request.require:
+        for module in {"cuda": (), "peers": ("kornia", "monai")}.get(needed, (needed,)):
+            if find_spec(module) is None:
+                raise UsageError(f"--require {needed}: {module} is not installed")
+    with Nursery(request.thread_count, request.memory_bytes) as nursery:
+        gpu = None
+        if "cuda" in (*(request.devices or ["cuda"]), *request.require):
+            with Runner(nursery) as runner:
+                found = _ask(runner, jobs.gpu)
+                if isinstance(found, dict):
+                    gpu = found
+                elif "cuda" in (*request.devices, *request.require):
+                    raise UsageError(f"cuda was asked for, but there is {found}")
+        devices = tuple(dict.fromkeys(request.devices)) or (("cpu", "cuda") if gpu else ("cpu",))
+        for device in devices if "paddle" in request.require else ():
+            with Runner(nursery) as runner:
+                if obstacle := _ask(runner, jobs.obstacle, "paddle", device):
+                    raise UsageError(f"--require paddle: {obstacle}")
+        yield Stage(request, nursery, gpu, devices)
+
+
+def _ask(runner: Runner, job: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return runner.call(job, *arguments, seconds=time_limit(None, None))
+    except RunnerFailed as failure:
+        return f"no answer from the framework: {failure}"
+
+
+def sources_for(request: Request, loss: Any) -> list[Source]:
+    definition = losses.named(loss)
+    known, overrides = resolving.registered(definition.name), request.overrides(definition)
+    sources = resolving.resolve(request.implementations, known, overrides, request.peers)
+    if request.baseline and request.baseline not in [source.name for source in sources]:
+        sources = resolving.resolve([request.baseline], known, overrides) + sources
+    return sources
+
+
+def record(result: Result, request: Request, source: Source, checked: Checked) -> None:
+    document = result.document
+    document["checks"] += checked.rows
+    document["findings"] += checked.findings
+    entry = next((e for e in document["implementations"] if e["name"] == source.name), None)
+    if entry is None:
+        entry = {"name": source.name, "peer": source.is_("peer"), "rival": source.is_("rival")}
+        entry |= {"named": _is_named(request, source), "calling": None, "convention": None}
+        entry["note"] = source.registration.get("note") or None
+        document["implementations"].append(entry)
+    entry["calling"] = checked.calling or entry["calling"]
+    if checked.convention:
+        meanings = losses.named(checked.rows[0]["loss"]).conventions
+        entry["convention"] = {name: meanings[name] for name in checked.convention}
+
+
+def _is_named(request: Request, source: Source) -> bool:
+    return not source.registration or source.name in request.implementations
+
+
+def device_obstacles() -> dict[tuple[str, str], str]:
+    """Why a framework cannot use the GPU here, in a few words."""
+    with staged(Request()) as stage:
+        if stage.gpu is None:
+            return dict.fromkeys(((name, "cuda") for name in frameworks.NAMES), "no GPU")
+        with Runner(stage.nursery) as runner:
+            obstacle = find_spec("paddle") and _ask(runner, jobs.obstacle, "paddle", "cuda")
+    return {("paddle", "cuda"): obstacle} if obstacle else {}

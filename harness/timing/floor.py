@@ -1,0 +1,30 @@
+"""The memory floor: a plain copy, timed beside the losses and scaled to the bytes that they move."""
+
+from itertools import cycle, islice
+
+from harness.cases import Case
+from harness.frameworks.base import Framework
+from harness.losses.base import Loss
+from harness.precision import ELEMENT_BYTES
+from harness.timing.timed_call import FORWARD, Block, Timed, buffer_count
+
+
+class Copy(Timed):
+    def __init__(self, framework: Framework, loss: Loss, case: Case, cache_bytes: int) -> None:
+        self.framework, self.pool = framework, framework.name
+        self._target = framework.tensor(case.logits, case.dtype)
+        self._sources = cycle(
+            [self._target.clone() for _ in range(buffer_count(case, cache_bytes))]
+        )
+        moved = 2 * case.logits.size * ELEMENT_BYTES[case.dtype]
+        self._shares = [loss.least_bytes(case, gradient) / moved for gradient in (False, True)]
+
+    def queue(self, pass_: str, calls: int) -> None:
+        for source in islice(self._sources, calls):
+            self._target.copy_(source)
+
+    def block(self, pass_: str, calls: int) -> Block:
+        self.run(pass_)
+        wall, device, _ = self.measure(pass_, calls)
+        share = self._shares[pass_ != FORWARD]
+        return Block(wall * share, device and device * share)

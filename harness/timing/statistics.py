@@ -1,0 +1,41 @@
+"""Ratios of paired times, with their confidence intervals."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+LEAST_PAIRS = 6
+"""Fewer cannot give a 95% interval without assuming a distribution."""
+
+
+class Ratio(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def overlaps(self, other: "Ratio") -> bool:
+        return self.low <= other.high and other.low <= self.high
+
+
+def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
+    """The median of the pairs' ratios, with the sign test's 95% interval.
+
+    A disturbance that hits both halves of a pair cancels, and one that hits one half is an outlier
+    that a median ignores.
+    """
+    ratios = np.sort(np.divide(numerators, denominators))
+    count = len(ratios)
+    tails = special.bdtr(np.arange(count), count, 0.5)
+    dropped = max(int(np.count_nonzero(tails <= 0.025)) - 1, 0)
+    return Ratio(float(np.median(ratios)), float(ratios[dropped]), float(ratios[-1 - dropped]))
+
+
+def geometric_mean(ratios: Sequence[Ratio]) -> Ratio:
+    """Of independent ratios, whose errors add in quadrature."""
+    logs = np.log(np.array(ratios))
+    centre = logs[:, 0].mean()
+    below, above = (np.linalg.norm(logs[:, side] - logs[:, 0]) / len(logs) for side in (1, 2))
+    return Ratio(math.exp(centre), math.exp(centre - below), math.exp(centre + above))
