@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from harness.agreement import judging, reproducing, searching
-from harness.agreement.diagnosing import Cause, Diagnoser
+from harness.agreement.diagnosing import ANCHORS, Cause, Diagnoser
 from harness.agreement.judging import Mismatch, Trial
 from harness.cases import Case
 from harness.losses.base import Convention
-from harness.precision import Precision
+from harness.precision import HALF_DTYPES, Precision
 from harness.subjects.subject import Subject
 
 Row = dict[str, Any]
@@ -64,14 +64,19 @@ def check(
     trials = attempt_all(case for cases in (*fixed, more_cases) for case in cases)
     convention = _convention(subject, trials)
     failures = _failures(subject, trials, convention)
-    is_plainly_wrong = any(failure.trial.case.name == "random" for failure in failures)
+    is_plainly_wrong = any(
+        f.trial.case.name in ("random", "random-weights")
+        and _severity(subject, f, convention) == "ordinary"
+        and f.trial.case.dtype == "float32"
+        for f in failures
+    )
     if "float32" in dtypes and not is_plainly_wrong:
         found = attempt_all(searching.explorations(loss, np.random.default_rng(seed), classes))
         trials += found
         failures += _failures(subject, found, convention)
 
     report_progress("diagnosis")
-    diagnoser = _diagnose(subject, failures, convention)
+    diagnoser = _diagnose(subject, trials, failures, convention)
     by_trial = {id(failure.trial): failure for failure in failures}
     rows = [trial_row(subject, trial, by_trial.get(id(trial)), convention) for trial in trials]
     findings = _findings(subject, failures, diagnoser, report_progress)
@@ -86,6 +91,9 @@ def check_once(subject: Subject, trial: Trial, convention: Convention, **known: 
         return trial_row(subject, trial, None, convention)
     diagnoser = Diagnoser(subject, convention, False, known=list(subject.notes.get("faults", ())))
     failure = Failure(trial, mismatch, diagnoser.causes(trial, mismatch))
+    if not failure.causes and subject.source.overrides.allowed and "faults" not in subject.notes:
+        check(subject, ["float32", "float64"], 0)  # the hard cases show an allowed fault's size
+        return check_once(subject, trial, convention, **known)
     return trial_row(subject, trial, failure, convention)
 
 
@@ -150,18 +158,19 @@ def _failures(subject: Subject, trials: list[Trial], convention: Convention) -> 
     return [Failure(trial, mismatch) for trial, mismatch in judged if mismatch]
 
 
-def _diagnose(subject: Subject, failures: list[Failure], convention: Convention) -> Diagnoser:
+def _diagnose(
+    subject: Subject, trials: list[Trial], failures: list[Failure], convention: Convention
+) -> Diagnoser:
     is_pinned = subject.source.overrides.convention is not None or bool(subject.source.registration)
     diagnoser = Diagnoser(subject, convention, may_change_convention=not is_pinned)
 
-    def telling_first(failure: Failure) -> tuple[bool, bool, bool]:
-        """An epsilon shows its size on an unlikely target, and only barely elsewhere."""
+    def telling_first(failure: Failure) -> tuple[bool, ...]:
         case = failure.trial.case
-        return case.name != "unlikely-targets", case.severity != "ordinary", case.dtype != "float32"
+        is_late = (case.dtype in HALF_DTYPES, case.name != ANCHORS[0], case.name != ANCHORS[1])
+        return (*is_late, case.severity != "ordinary", case.dtype != "float32")
 
     ordered = sorted(failures, key=telling_first)
-    with_numbers = [failure.trial for failure in ordered if failure.trial.outcome]
-    diagnoser.witnesses = sorted(with_numbers, key=lambda trial: trial.case.logits.size)
+    diagnoser.take_evidence([trial for trial in trials if not trial.unsupported])
     # The second round is for those that a later find explains.
     for search in (True, False):
         for failure in ordered:
@@ -246,12 +255,5 @@ def _shrunk(subject: Subject, failure: Failure, diagnoser: Diagnoser) -> Failure
         smallest = Failure(trial, mismatch, failure.causes)
         return True
 
-    searching.shrink(subject.loss, _as_asked(subject, failure.trial.case), still_fails)
+    searching.shrink(subject.loss, failure.trial.case, still_fails)
     return smallest
-
-
-def _as_asked(subject: Subject, case: Case) -> Case:
-    """An adapted case without the settings that adapting would refuse to be asked for."""
-    if "ignore_index" in {*subject.calling.names, *subject.calling.constants}:
-        return case
-    return case.but(settings={k: v for k, v in case.settings.items() if k != "ignore_index"})

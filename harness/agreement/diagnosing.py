@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from harness.agreement import judging
 from harness.agreement.judging import Mismatch, Trial
 from harness.losses.base import Convention, Expected, Fault
-from harness.precision import HALF_DTYPES, ROUNDING, Precision, rounded
+from harness.precision import HALF_DTYPES, ROUNDING, Precision
 from harness.subjects.subject import Subject
 
 GENERAL_FAULTS = {
@@ -39,10 +40,28 @@ GENERAL_FAULTS = {
 # Searching for new faults is kept to cases where it is quick, and to a few of those.
 _MOST_SEARCHED_ELEMENTS = 100_000
 _MOST_FRUITLESS_SEARCHES = 6
-_MOST_WITNESSES = 16
+_MOST_WITNESS_ELEMENTS = 300
+_HALF_DIGITS = ("half-digits", None)
+
+ANCHORS = ("unlikely-targets", "random")
+"""Plain cases that any explanation must fit too, so that a chance match is never reported.
+
+An epsilon shows its size on the first, and only barely elsewhere.
+"""
 
 Sized = tuple[str, Any]
 """A fault's key, and its size or choice."""
+
+
+class Match(Enum):
+    """How well a faulty formula has to give a trial's numbers."""
+
+    FULL = auto()
+    VALUE = auto()
+    KNOWN = auto()
+    """Which rows turn NaN can hang on one rounding, so a known fault need not match them all."""
+    CLOSE = auto()
+    """Within the bound for one computation, where the others allow for two."""
 
 
 class Cause(NamedTuple):
@@ -67,39 +86,76 @@ class Diagnoser:
     convention: Convention
     may_change_convention: bool = True
     witnesses: list[Trial] = field(default_factory=list)
-    """Failing trials, which decide between explanations that fit one of them equally well."""
+    """Small trials, which decide between explanations that fit one of them equally well."""
+    anchors: dict[str, Trial] = field(default_factory=dict)
     known: list[Sized] = field(default_factory=list)
     fruitless: int = 0
     _references: dict[Any, Any] = field(default_factory=dict)
+
+    def take_evidence(self, trials: list[Trial]) -> None:
+        sharp = [trial for trial in trials if trial.case.dtype not in HALF_DTYPES]
+        small = [t for t in sharp if t.case.logits.size <= _MOST_WITNESS_ELEMENTS]
+        self.witnesses = list(
+            {t.case.name: t for t in reversed(small) if not t.case.refusal}.values()
+        )
+        self.anchors = {t.case.name: t for t in self.witnesses if t.case.name in ANCHORS}
 
     def causes(self, trial: Trial, mismatch: Mismatch, search: bool = False) -> tuple[Cause, ...]:
         if mismatch.kind == "modified":
             return (Cause(GENERAL_FAULTS["modified"]),)
         if mismatch.kind == "form":
             return ()
-        found = next((s for s in self._known_sets() if self._reproduces(trial, s, False)), None)
-        if found is None and search and self._is_worth_searching(trial):
+        return (
+            self._upstream_causes(trial)
+            or self._formula_causes(trial, search)
+            or self._stateful_causes(trial)
+        )
+
+    def _formula_causes(self, trial: Trial, search: bool) -> tuple[Cause, ...]:
+        if not self.subject.loss.faults:
+            return ()
+        # Just outside the bound, any harmless fault would fit: there it has to fit closely.
+        is_marginal = self._reproduces(trial, ())
+        match = Match.CLOSE if is_marginal else Match.KNOWN
+        found = next(
+            (s for s in self._known_sets(trial) if self._reproduces(trial, s, match)), None
+        )
+        if found is None and search and not is_marginal and self._is_worth_searching(trial):
             found = self._search(trial)
             self.fruitless += found is None
             self.known += [item for item in found or () if item not in self.known]
-        if found is not None:
-            return tuple(Cause(self.subject.loss.faults[key], size) for key, size in found)
-        general = self._general_fault(trial)
-        return (Cause(GENERAL_FAULTS[general]),) if general else ()
+        faults = {**self.subject.loss.faults, **GENERAL_FAULTS}
+        return tuple(Cause(faults[key], size) for key, size in found or ())
 
     def _is_worth_searching(self, trial: Trial) -> bool:
-        # Half precision is too coarse to tell faults apart, except by overflow.
-        is_sharp = trial.case.dtype not in HALF_DTYPES or trial.case.severity == "extreme"
+        # Half precision is too coarse to tell faults apart, except by overflow or underflow.
+        outcome = trial.outcome
         return (
-            trial.outcome is not None
-            and is_sharp
+            outcome is not None
+            and (trial.case.dtype not in HALF_DTYPES or not np.isfinite(outcome.value).all())
             and trial.case.logits.size <= _MOST_SEARCHED_ELEMENTS
             and self.fruitless < _MOST_FRUITLESS_SEARCHES
         )
 
-    def _known_sets(self) -> Iterator[tuple[Sized, ...]]:
-        for count in range(1, min(len(self.known), 4) + 1):
-            yield from combinations(self.known, count)
+    def _known_sets(self, trial: Trial) -> Iterator[tuple[Sized, ...]]:
+        sets = [s for count in range(5) for s in combinations(self.known, count)]
+        yield from sets[1:]
+        is_widened = judging.precision_of(self.subject, trial).loss != trial.case.dtype
+        if trial.case.dtype in HALF_DTYPES and is_widened and self._fits_anchors(()):
+            yield from ((*faults, _HALF_DIGITS) for faults in sets)
+
+    def _fits_anchors(self, faults: tuple[Sized, ...]) -> bool:
+        is_sized = any(self.subject.loss.faults[key].size_range for key, _ in faults)
+        return all(
+            self._fits(self.anchors[name], faults)
+            for name in ANCHORS[0 if is_sized else 1 :]
+            if name in self.anchors
+        )
+
+    def _fits(self, trial: Trial, faults: tuple[Sized, ...]) -> bool:
+        """Whether these faults, alone or with those that are known, give this trial too."""
+        sets = dict.fromkeys([faults, tuple(dict((*self.known, *faults)).items())])
+        return any(self._reproduces(trial, each) for each in sets)
 
     def _search(self, trial: Trial) -> tuple[Sized, ...] | None:
         faults = self.subject.loss.faults
@@ -116,7 +172,7 @@ class Diagnoser:
         bases = list(dict.fromkeys([(), always, tuple(self.known)]))
 
         def fitted() -> Iterator[tuple[Sized, ...]]:
-            for base in bases:
+            for base in bases if trial.case.dtype not in HALF_DTYPES else ():
                 for key, fault in faults.items():
                     if fault.size_range and (size := self._fit(trial, base, key)) is not None:
                         yield (*base, (key, size))
@@ -125,10 +181,11 @@ class Diagnoser:
             """Those that give the value, with whatever else it takes to give the gradient."""
             found = []
             for start in starts:
-                if self._reproduces(trial, start, value_only=True):
+                if self._reproduces(trial, start, match=Match.VALUE):
                     whole = (tuple(dict(start + ending).items()) for ending in endings)
                     found += [next((s for s in whole if s and self._reproduces(trial, s)), ())]
-            return [self._pruned(trial, faults) for faults in found if faults]
+            pruned = dict.fromkeys(self._pruned(trial, faults) for faults in found if faults)
+            return [faults for faults in pruned if self._fits_anchors(faults)]
 
         def singles() -> Iterator[tuple[Sized, ...]]:
             yield from bases
@@ -142,7 +199,7 @@ class Diagnoser:
         stages += [(first, lambda: combinations(ordinary, 2))] if self.fruitless < 2 else []  # type: ignore[list-item]
         for self.convention, starts in stages:
             if found := complete(starts()):
-                return max(found, key=self._merit)
+                return max(found, key=self._merit) if len(found) > 1 else found[0]
         self.convention = first
         return None
 
@@ -154,12 +211,8 @@ class Diagnoser:
         return faults
 
     def _merit(self, faults: tuple[Sized, ...]) -> tuple[int, int, int]:
-        """Explains the most failures, with the fewest faults, and with the roundest size."""
-        sets = {faults, tuple(dict((*self.known, *faults)).items())}
-        explained = sum(
-            any(self._reproduces(trial, faults) for faults in sets)
-            for trial in self.witnesses[:_MOST_WITNESSES]
-        )
+        """Fits the most trials, with the fewest faults, and with the roundest size."""
+        explained = sum(self._fits(trial, faults) for trial in self.witnesses)
         digits = sum(
             len(f"{size:e}".split("e")[0].rstrip("0"))
             for _, size in faults
@@ -184,7 +237,7 @@ class Diagnoser:
         size = np.exp(brentq(gap, low, high, xtol=1e-9, maxiter=60, disp=False))
         roundings = (float(f"{size:.{digits}g}") for digits in range(1, 9))
         return next(
-            (r for r in roundings if self._reproduces(trial, (*base, (key, r)), value_only=True)),
+            (r for r in roundings if self._reproduces(trial, (*base, (key, r)), match=Match.VALUE)),
             None,
         )
 
@@ -196,10 +249,13 @@ class Diagnoser:
         except (RuntimeError, IndexError):
             return None
 
-    def _reference(self, trial: Trial) -> tuple[Precision, Expected, np.ndarray]:
-        key = (trial.case, self.convention)
+    def _reference(self, trial: Trial, in_half: bool) -> tuple[Precision, Expected, np.ndarray]:
+        key = (trial.case, self.convention, in_half)
         if key not in self._references:
-            precision = judging.precision_of(self.subject, trial)
+            dtype = trial.case.dtype
+            precision = (
+                Precision(dtype, dtype) if in_half else judging.precision_of(self.subject, trial)
+            )
             expected = self.subject.loss.expected(trial.case, precision, self.convention)
             tolerance = expected.gradient(trial.case.logits.shape)[1]
             self._references[key] = precision, expected, tolerance
@@ -207,16 +263,13 @@ class Diagnoser:
 
     @np.errstate(all="ignore")
     def _reproduces(
-        self, trial: Trial, faults: tuple[Sized, ...], exact: bool = True, value_only: bool = False
+        self, trial: Trial, faults: tuple[Sized, ...], match: Match = Match.FULL
     ) -> bool:
-        """Whether code with these faults gives the trial's numbers, or raises where it raised.
-
-        Which rows turn NaN can hang on one rounding, so a known fault need not match them all.
-        """
+        """Whether code with these faults gives the trial's numbers, or raises where it raised."""
         outcome = trial.outcome
         if outcome is None:
             return self._imitate(trial, faults, "float64") is None
-        precision, expected, gradient_tolerance = self._reference(trial)
+        precision, expected, gradient_tolerance = self._reference(trial, _HALF_DIGITS in faults)
         if (imitated := self._imitate(trial, faults, precision.loss)) is None:
             return False
         value, gradient = imitated
@@ -226,48 +279,47 @@ class Diagnoser:
         value = value.reshape(outcome.value.shape)
         slack = expected.tolerance
         slack = slack if slack.shape == value.shape else np.nan_to_num(slack).mean()
-        if not _alike(outcome.value, value, slack, relative * np.abs(value), exact):
+        if not _alike(outcome.value, value, slack, relative * np.abs(value), match):
             return False
-        if value_only or outcome.gradient is None:
-            return value_only
-        largest = np.abs(np.nan_to_num(gradient, posinf=0, neginf=0)).max(1, keepdims=True)
+        if match is Match.VALUE or outcome.gradient is None:
+            return match is Match.VALUE
+        largest = np.abs(np.nan_to_num(gradient, posinf=0, neginf=0)).max(initial=0)
         scaled = (relative + 2 * ROUNDING[precision.gradient]) * largest
         is_broken = ~np.isfinite(gradient).all(1, keepdims=True)
         was_broken = ~np.isfinite(outcome.gradient).all(1, keepdims=True)
+        if not np.isfinite(value).all():  # what flows back from there depends on details
+            is_broken = was_broken = is_broken | was_broken
         actual, gradient = (
             np.where(was_broken, np.nan, outcome.gradient),
             np.where(is_broken, np.nan, gradient),
         )
-        return _alike(actual, gradient, gradient_tolerance, scaled, exact)
+        return _alike(actual, gradient, gradient_tolerance, scaled, match)
 
-    def _general_fault(self, trial: Trial) -> str | None:
+    def _upstream_causes(self, trial: Trial) -> tuple[Cause, ...]:
         subject, case, outcome = self.subject, trial.case, trial.outcome
-        if case.earlier:
-            alone = judging.attempt(subject, case.but(earlier=None))
-            if judging.judge(subject, alone, self.convention) is None:
-                return "stateful"
-        if outcome is None:
-            return None
-        precision = judging.precision_of(subject, trial)
-        if np.any(case.upstream != 1):
+        if outcome is not None and np.any(case.upstream != 1):
+            precision = judging.precision_of(subject, trial)
             unscaled = subject.loss.expected(case.but(upstream=1.0), precision, self.convention)
             if judging.compare(outcome, unscaled, case.dtype) is None:
-                return "no-upstream"
-        if case.dtype in HALF_DTYPES and precision.loss != case.dtype:
-            coarse = subject.loss.expected(case, Precision(case.dtype, case.dtype), self.convention)
-            value = outcome.value.astype(np.float32)
-            # Only a result with no more digits than half precision shows that it was computed so.
-            has_few_digits = np.array_equal(rounded(value, case.dtype), value)
-            if has_few_digits and judging.compare(outcome, coarse, case.dtype) is None:
-                return "half-digits"
-        return None
+                return (Cause(GENERAL_FAULTS["no-upstream"]),)
+        return ()
+
+    def _stateful_causes(self, trial: Trial) -> tuple[Cause, ...]:
+        if trial.case.earlier:
+            alone = judging.attempt(self.subject, trial.case.but(earlier=None))
+            if judging.judge(self.subject, alone, self.convention) is None:
+                return (Cause(GENERAL_FAULTS["stateful"]),)
+        return ()
 
 
-def _alike(actual: np.ndarray, model: np.ndarray, slack: Any, scaled: Any, exact: bool) -> bool:
+def _alike(actual: np.ndarray, model: np.ndarray, slack: Any, scaled: Any, match: Match) -> bool:
     is_finite, should_be = np.isfinite(actual), np.isfinite(model)
-    tolerance = 2 * np.nan_to_num(slack) + np.nan_to_num(scaled)
+    tolerance = np.nan_to_num(slack)
+    if match is not Match.CLOSE:
+        tolerance = 2 * tolerance + np.nan_to_num(scaled)
     if np.any(is_finite & should_be & (np.abs(actual - model) > tolerance)):
         return False
     return bool(
-        np.array_equal(is_finite, should_be) or (not exact and np.any(~is_finite & ~should_be))
+        np.array_equal(is_finite, should_be)
+        or (match is Match.KNOWN and np.any(~is_finite & ~should_be))
     )

@@ -109,6 +109,8 @@ def compare(outcome: Outcome, expected: Expected, dtype: str) -> Mismatch | None
             )
     if outcome.gradient is None:
         return Mismatch("gradient", "no gradient reaches the logits")
+    if expected.value.ndim == 0 and np.isnan(expected.value):
+        return None  # a NaN loss has no right gradient
     gradient = outcome.gradient.reshape(expected.view)
     for index, right, tolerance in expected.chunks():
         if not (is_close := gradient_agrees(gradient[index], right, tolerance, dtype)).all():

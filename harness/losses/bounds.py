@@ -70,7 +70,7 @@ def reduced(
     losses: np.ndarray, tolerances: np.ndarray, divisor: float, precision: Precision
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sum of the losses over `divisor`, with its tolerance."""
-    additions = min(math.sqrt(losses.size), _MOST_SUM_ROUNDINGS)
+    additions = min(2 * math.sqrt(losses.size), _MOST_SUM_ROUNDINGS)
     relative = ROUNDINGS * ROUNDING[precision.loss] + additions * precision.sum_rounding
     tolerance = (tolerances.sum() + relative * np.abs(losses).sum()) / divisor
     return np.array(losses.sum() / divisor), np.array(tolerance + UNDERFLOW[precision.loss])

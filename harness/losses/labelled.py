@@ -195,8 +195,9 @@ class LabelledLoss(Loss):
         for settings in self.variations():
             name = "-".join(f"{key}-{value}" for key, value in settings.items())
             yield with_targets(f"certain-{name}".replace("_", "-"), [0, 40, 1], **settings)
-        for reduction in ("sum", "mean"):
-            yield with_targets(f"{reduction}-beyond-65504", [-7] * 12001, reduction=reduction)
+        for reduction in ("sum", "mean") if dtype == "float16" else ():
+            many = rng.uniform(-9, -7, 8501).tolist()
+            yield with_targets(f"{reduction}-beyond-65504", many, reduction=reduction)
 
         plain = with_targets("plain", [1, 0.5, -1, 2])
         is_target = np.arange(classes) == plain.target[:, None]
@@ -222,8 +223,8 @@ class LabelledLoss(Loss):
         plain = self.batch((13, classes), "float32", rng, {}).but(is_unusual=True)
         for label_dtype in ("int32", "int16", "int8", "uint8"):
             if classes <= np.iinfo(label_dtype).max:
-                # A byte index is a mask to PyTorch, so other people's code need not expect one.
-                labels, is_strict = plain.target.astype(label_dtype), label_dtype == "uint8"
+                # Frameworks take a byte index for a mask, so others need not expect narrow ones.
+                labels, is_strict = plain.target.astype(label_dtype), label_dtype != "int32"
                 yield plain.but(name=f"{label_dtype}-labels", target=labels, is_strict=is_strict)
         wide = self.batch((19, 301), "float32", rng, {})
         yield wide.but(name="byte-156", target=np.full(19, 156, np.uint8), is_strict=True)

@@ -8,8 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -22,9 +22,6 @@ from harness.subjects.loading import is_users
 
 Result = TypeVar("Result")
 
-STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-"""glibc's moving thresholds make one process fault pages in on each call while its twin does not."""
-
 _POLL_SECONDS = 0.05
 _START = "import sys; sys.path[:] = sys.argv[2:]; from harness.runner import server; "
 
@@ -34,11 +31,11 @@ class RunnerFailed(Exception):
 
 
 class Nursery:
-    """Forks runners that all have the same thread count and allocator settings."""
+    """Forks runners that all have the same thread count."""
 
     def __init__(self, threads: int, memory_bytes: int) -> None:
         self.threads, self.memory_bytes = threads, memory_bytes
-        environment = {**STEADY_ALLOCATOR, **os.environ}
+        environment = dict(os.environ)
         # Importing Paddle leaves OMP_NUM_THREADS=1 behind, so an inherited value means nothing.
         environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
         environment["KMP_BLOCKTIME"] = "1"  # Paddle's threads would spin for 200 ms after each op
@@ -120,6 +117,15 @@ class Runner:
         self._connection.close()
         self._trace.close()
         return self._nursery.reap(self._process.pid)
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Lets it run, then freezes it with all its threads, so that they cannot slow another."""
+        with suppress(psutil.Error):
+            self._process.resume()
+        yield
+        with suppress(psutil.Error):
+            self._process.suspend()
 
     def call(self, job: Callable[..., Result], *arguments: Any, seconds: float) -> Result:
         """Runs `job(session, *arguments)`, which has `seconds` for each step that it reports."""

@@ -16,9 +16,9 @@ from harness.subjects.opening import open_subject
 from harness.subjects.source import Source
 from harness.subjects.subject import Subject
 from harness.timing import memory
-from harness.timing.floor import Copy
-from harness.timing.quiet import wait_for_threads_to_sleep
-from harness.timing.timed_call import PASSES, Block, TimedCall
+from harness.timing.yardsticks import Copy
+from harness.timing.quiet import threads_spread_out, wait_for_threads_to_sleep
+from harness.timing.timed_call import PASSES, Block, enter
 
 FLOOR = "(copy)"
 
@@ -73,7 +73,9 @@ def open_cell(session: Session, cell: Cell, threads: int, cache_bytes: int) -> N
     gc.collect()
     memory.trim_heap()
     case = cell.case()
-    session.cell_state.update(cell=cell, case=case, threads=threads, cache_bytes=cache_bytes)
+    session.cell_state.update(
+        cell=cell, case=case, threads=threads, cache_bytes=cache_bytes, references={}
+    )
     framework = frameworks.named("torch", cell.device)
     session.timed[FLOOR] = Copy(framework, losses.named(cell.loss), case, cache_bytes)
 
@@ -90,33 +92,20 @@ def enter_cell(session: Session, source: Source, convention: Convention) -> Row:
     session.report_progress("its first calls")
     subject.framework.set_threads(state["threads"])
     trial = judging.attempt(subject, state["case"])
-    if trial.outcome is None:
-        return checking.check_once(subject, trial, convention)
-
-    precision = judging.precision_of(subject, trial)
-    key = (precision, convention, repr(trial.case.settings))
-    if key not in state:
-        state[key] = loss.expected(trial.case, precision, convention)
-    row = checking.check_once(subject, trial, convention, expected=state[key])
-    if row["status"] == "pass":
-        # A fault that the user allows is held to the numbers that it has just given.
-        right = trial.outcome if row["diagnosis"] else None
-        session.timed[source.name] = TimedCall(
-            subject, trial.case, state["cache_bytes"], state[key], right
-        )
+    row, timed = enter(subject, trial, convention, state["cache_bytes"], state["references"])
+    if timed:
+        session.timed[source.name] = timed
     return row
 
 
-def time_block(session: Session, name: str, pass_: str, calls: int, then_rest: bool) -> Block:
+def time_block(session: Session, name: str, pass_: str, calls: int) -> Block:
     timed = session.timed[name]
     if timed.pool != session.last_pool:
         wait_for_threads_to_sleep()
         session.last_pool = timed.pool
     timed.framework.set_threads(session.cell_state["threads"])
-    block = timed.block(pass_, calls)
-    if then_rest:
-        wait_for_threads_to_sleep()
-    return block
+    with threads_spread_out():
+        return timed.block(pass_, calls)
 
 
 def peak_bytes(session: Session, names: Sequence[str]) -> dict[tuple[str, str], int]:

@@ -18,11 +18,13 @@ import cloudpickle
 from harness.errors import UsageError
 from harness.runner import jobs
 from harness.subjects.loading import describe_error
+from harness.timing import memory
 
 
 def serve_nursery(descriptor: int) -> None:
     import torch  # noqa: F401
 
+    memory.steady_allocator()
     requests = Connection(os.dup(descriptor))
     channel = socket.socket(fileno=descriptor)
     try:

@@ -71,7 +71,7 @@ class Callee:
 
 def inspect_callee(found: Any, method: str | None, name: str) -> Callee:
     """A factory's call is still unknown afterwards: `learn_call` it from what it builds."""
-    if inspect.isclass(found) and hasattr(found, "backward") and hasattr(found, "apply"):
+    if inspect.isclass(found) and inspect.ismethod(getattr(found, "apply", None)):
         # An autograd function takes no keywords, so its settings keep their defaults.
         return Callee(name, found.apply, call_parameters={})
     if not inspect.isclass(found) and _takes_two_tensors(entry_of(found)):

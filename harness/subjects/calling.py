@@ -71,9 +71,11 @@ class Calling:
             raise Unsupported("it takes 2-D input only")
         if self.input != "logits":
             _check_probabilities_survive(loss, case, self.input)
-        settings = {
-            name: self._resolved(loss, name, case.settings, classes) for name in loss.defaults
-        }
+        asked = dict(case.settings)
+        if "ignore_index" in asked and "ignore_index" not in {*self.names, *self.constants}:
+            if np.any(case.target == asked.pop("ignore_index")):
+                raise Unsupported("it offers no ignore_index")
+        settings = {name: self._resolved(loss, name, asked, classes) for name in loss.defaults}
         if self.labels == "one-hot" and np.any(case.target == settings.get("ignore_index")):
             raise Unsupported("a one-hot target has no ignored label")
         earlier = case.earlier and case.earlier.but(settings=settings)
@@ -94,8 +96,7 @@ class Calling:
                 raise Unsupported(f"it refuses {name}={value}")
             return value
         constant = self.constants.get(name, loss.defaults[name])
-        is_claimed = name in self.constants or name != "ignore_index"
-        if name in asked and not (is_claimed and np.array_equal(value, constant)):
+        if name in asked and not np.array_equal(value, constant):
             raise Unsupported(
                 f"it offers no {name}" if name not in self.constants else f"its {name} is fixed"
             )

@@ -108,7 +108,7 @@ class Bench:
             return Measured(checks, [])
 
         def block(name: str, pass_: str, calls: int) -> Block:
-            timed = call(right.get(name), jobs.time_block, name, pass_, calls, False)
+            timed = call(right.get(name), jobs.time_block, name, pass_, calls)
             if timed.wrong:
                 raise WrongResult(timed.wrong)
             return timed

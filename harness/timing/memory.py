@@ -13,7 +13,18 @@ from harness.frameworks.base import Framework
 
 # An allocation of this odd size separates one call's records from the next one's.
 _MARKER_BYTES = 1_234_577
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # parameters of mallopt
 _libc = ctypes.CDLL(None)
+
+
+def steady_allocator() -> None:
+    """Fixes glibc's thresholds at the values that a long-running process reaches or nears.
+
+    While they move, one process faults pages in on every call and its twin does not.
+    """
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_MMAP_THRESHOLD, 2**25)
+        _libc.mallopt(_TRIM_THRESHOLD, 2**30)
 
 
 def trim_heap() -> None:
@@ -36,8 +47,9 @@ def peak_bytes(
         with memray.Tracker(destination=memray.FileDestination(path, compress_on_exit=False)):
             for _, call in calls:
                 report_progress("memory")
-                bytearray(_MARKER_BYTES - 1)
-                call()
+                for _ in range(2):  # Python may happen to grow its own heap during one call
+                    bytearray(_MARKER_BYTES - 1)
+                    call()
             bytearray(_MARKER_BYTES - 1)
         releases = {memray.AllocatorType.FREE, memray.AllocatorType.MUNMAP}
         peaks: list[int] = []
@@ -53,4 +65,4 @@ def peak_bytes(
                 held += record.size - live.get(record.address, 0)
                 live[record.address] = record.size
                 peaks[-1] = max(peaks[-1], held)
-    return peaks[:-1]
+    return list(map(min, peaks[:-1:2], peaks[1::2]))

@@ -5,14 +5,14 @@ import math
 import time
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from harness.agreement import judging
+from harness.agreement import checking, judging
 from harness.cases import Case
 from harness.frameworks.base import Framework, Tensor
-from harness.losses.base import Expected
+from harness.losses.base import Convention, Expected
 from harness.precision import ELEMENT_BYTES
 from harness.subjects.subject import Call, Outcome, Subject
 
@@ -46,9 +46,9 @@ class Timed(ABC):
     def queue(self, pass_: str, calls: int) -> None:
         """Makes the calls, without waiting for the device."""
 
-    @abstractmethod
     def block(self, pass_: str, calls: int) -> Block:
-        """Warms up, then measures."""
+        self.run(pass_, 1 + calls // 4)
+        return self.measure(pass_, calls)
 
     def run(self, pass_: str, calls: int = 1) -> None:
         self.queue(pass_, calls)
@@ -135,9 +135,10 @@ class TimedCall(Timed):
             if not self._is_slow:
                 if self._is_small:  # no one placement in memory is to decide
                     self._buffers = [self._new_buffer()]
-                self._turn = count - 1
+                warming = 1 + calls // 4
+                self._turn = -warming % count
                 framework.overwrite(self._buffers[-1], framework.halved(self._call.logits))
-                self.run(pass_)
+                self.run(pass_, warming)
                 framework.overwrite(self._buffers[-1], self._call.logits)
             self._turn = -calls % count
             block = self.measure(pass_, calls)
@@ -169,3 +170,25 @@ class TimedCall(Timed):
         if not judging.gradient_agrees(rows[index], right, tolerance, self._case.dtype).all():
             return "a timed call gave another gradient than the checked one"
         return None
+
+
+def enter(
+    subject: Subject,
+    trial: judging.Trial,
+    convention: Convention,
+    cache_bytes: int,
+    references: dict[Any, Any],
+) -> tuple[checking.Row, TimedCall | None]:
+    """A cell's check, and its timed call if that passed. `references` is shared within a cell."""
+    if trial.outcome is None:
+        return checking.check_once(subject, trial, convention), None
+    precision = judging.precision_of(subject, trial)
+    key = (precision, convention, repr(trial.case.settings))
+    if key not in references:
+        references[key] = subject.loss.expected(trial.case, precision, convention)
+    row = checking.check_once(subject, trial, convention, expected=references[key])
+    if row["status"] != "pass":
+        return row, None
+    # A fault that the user allows is held to the numbers that it has just given.
+    allowed = trial.outcome if row["diagnosis"] else None
+    return row, TimedCall(subject, trial.case, cache_bytes, references[key], allowed)

@@ -32,6 +32,7 @@ FAULTS = {
         "alpha-broadcast",
         "alpha[target] and the losses broadcast to N x N, so every weight meets every row",
         "give both the shape (N,) before multiplying them",
+        choices=("always", "if given"),
     ),
     "overwritten": Fault(
         "alpha-overwritten",

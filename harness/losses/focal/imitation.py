@@ -11,6 +11,8 @@ from harness.cases import Case
 from harness.losses.base import Convention, Faults
 from harness.losses.focal.reference import class_weights
 
+_MOST_BROADCAST_ROWS = 512
+
 
 @torch.enable_grad()
 def imitate(
@@ -36,7 +38,6 @@ def imitate(
             return total
         count = kept.numel() if "counts-ignored" in faults else int(kept.sum())
         divisor = float(weight[kept].double().sum()) if "mean-by-weight" in convention else count
-        divisor *= losses.numel() // kept.numel()
         divisor *= classes if "mean-over-classes" in convention else 1
         return total / (divisor if divisor or "empty-mean" in faults else 1)
 
@@ -70,12 +71,15 @@ def imitate(
         if "weighted-p" in faults:
             p = torch.exp(log_p * weight[:, None])
         losses = (modulated(p, log_p) * mask).sum(1)
-        if "by-position" in faults and (alpha is not None or faults["by-position"] == "always"):
+        if _acts(faults.get("by-position"), alpha):
             losses = losses * weights
         elif "by-position-cycled" in faults:
             losses = losses * weights[torch.arange(len(losses)) % classes]
-        elif "broadcast" in faults and len(losses) <= 512:
-            losses = (losses * kept)[:, None] * weight
+        elif _acts(faults.get("broadcast"), alpha):
+            if reduction == "none":
+                losses = losses[:_MOST_BROADCAST_ROWS, None] * weight
+            else:  # the same sum, without the N x N matrix
+                losses = losses.sum() * weight / (len(losses) if reduction == "mean" else 1)
         else:
             losses = losses * weight
         loss = reduce(losses, reduction)
@@ -84,6 +88,11 @@ def imitate(
     loss.backward(upstream.flatten().expand_as(loss) if loss.ndim else upstream.mean())
     gradient = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
     return loss.detach().double().numpy(), gradient.double().numpy()
+
+
+def _acts(when: str | None, alpha: Any) -> bool:
+    """Some code weighs with ones when it has no alpha, and some skips the step."""
+    return when == "always" or (when == "if given" and alpha is not None)
 
 
 def _labels(
@@ -108,7 +117,7 @@ def _probabilities(rows: Tensor, labels: Tensor, faults: Faults) -> tuple[Tensor
         rows = torch.where(shifted.isinf(), -faults["cap-shifted"], rows)
     mask = torch.zeros_like(rows).scatter(1, labels[:, None], 1)
     if faults.get("sigmoid") in ("sum", "mean"):
-        log_p = torch.nn.functional.logsigmoid(rows * (2 * mask - 1))
+        log_p = -torch.nn.functional.binary_cross_entropy_with_logits(rows, mask, reduction="none")
         share = 1 / rows.shape[1] if faults["sigmoid"] == "mean" else 1
         return log_p.exp(), log_p, torch.full_like(mask, share)
 

@@ -1,15 +1,14 @@
 """The kernels' entry points: compiled on first use, then loaded from Numba's disk cache."""
 
-import hashlib
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
 
 from implementations.kernels.cpu import across_positions, along_classes
+from implementations.kernels.cpu.caching import compile_cached
 from implementations.kernels.cpu.job import JOB, MOST_TASKS, SCRATCH_BYTES, job_at, plan_at
 from implementations.kernels.cpu.memory import data_address, pointer, stack_bytes, zeros
 from implementations.kernels.cpu.threads import KEPT, REFUSED, atomic_add, launch, next_share
@@ -21,19 +20,6 @@ _TASK_BYTES = 16 * MOST_TASKS
 _LABELS_PER_SHARE = 16384
 _WORKER = types.void(types.intp)
 _DRIVER = types.intp(types.uint8[::1], *[types.intp] * 13, types.float64, types.float64)
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_REVISION = hashlib.sha256(_SOURCES).hexdigest()[:12]
-
-
-def _compile(decorator: Any, signature: Any, function: Any, name: str, **options: Any) -> Any:
-    # The name picks the cache file. Numba would miss an edit to a helper in another file, and
-    # two processes that add different variants to one file at once can mix them up.
-    function.__qualname__ = function.__name__ = f"{name}_{_REVISION}"
-    options.update(error_model="numpy", _nrt=False)
-    try:
-        return decorator(signature, cache=True, **options)(function)
-    except (RuntimeError, OSError):  # no folder takes the cache, as in a read-only container
-        return decorator(signature, **options)(function)
 
 
 @cache
@@ -59,7 +45,7 @@ def worker(dtype: str, along: bool) -> Any:
                     loss = across_positions.run(job, plan, logits, gradient, scratch, start, stop)
                 pointer(job.task_losses, "float64")[task] = loss
 
-    return _compile(numba.cfunc, _WORKER, work, f"{'along' if along else 'across'}_{dtype}")
+    return compile_cached(numba.cfunc, _WORKER, work, f"{'along' if along else 'across'}_{dtype}")
 
 
 @cache
@@ -80,7 +66,7 @@ def label_counter() -> Any:
             atomic_add(address + KEPT, kept)
             atomic_add(address + REFUSED, outside)
 
-    return _compile(numba.cfunc, _WORKER, count_labels, "count_labels")
+    return compile_cached(numba.cfunc, _WORKER, count_labels, "count_labels")
 
 
 @cache
@@ -136,4 +122,4 @@ def driver(loss_dtype: str) -> Callable[..., int]:
             pointer(total, loss_dtype)[0] = summed / divisor
         return 0
 
-    return _compile(numba.njit, _DRIVER, drive, f"drive_{loss_dtype}", nogil=True)
+    return compile_cached(numba.njit, _DRIVER, drive, f"drive_{loss_dtype}", nogil=True)

@@ -19,8 +19,10 @@ Vector = Any
 """In annotations of compiled code: a `VectorType` value."""
 Lowering = tuple[Any, Callable[..., Any]]
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32
+CPU_FEATURES = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+VECTOR_BYTES = 64 if "+avx512bw" in CPU_FEATURES else 32
 
 inlined = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 """Marks a helper of compiled code. It takes no arrays, so it needs no reference counting."""
