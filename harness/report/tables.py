@@ -94,7 +94,13 @@ def against_peers(summary: Summary) -> list[Table]:
     tables = []
     for standing in summary.timed:
         rows = [row for row in standing.rows() if "peer_ratio" in row]
-        if not rows or standing.entry.get("peer") or standing.entry.get("rival"):
+        is_ahead = any(row["peer_ratio"] > 1 for row in rows)
+        if (
+            not rows
+            or not (is_ahead or standing.entry.get("named"))
+            or standing.entry.get("peer")
+            or standing.entry.get("rival")
+        ):
             continue
         forwards = {formatting.cell_key(row): row for row in standing.rows(FORWARD)}
         lines = [

@@ -16,9 +16,9 @@ from harness.subjects.opening import open_subject
 from harness.subjects.source import Source
 from harness.subjects.subject import Subject
 from harness.timing import memory
-from harness.timing.yardsticks import Copy
 from harness.timing.quiet import threads_spread_out, wait_for_threads_to_sleep
 from harness.timing.timed_call import PASSES, Block, enter
+from harness.timing.yardsticks import Copy
 
 FLOOR = "(copy)"
 

@@ -13,11 +13,13 @@ from implementations.kernels.cpu.memory import (
     Pointer,
     copy_line,
     in_pairs,
+    is_aligned,
     load,
     pointer,
     prefetch,
     stack_bytes,
     store,
+    store_or_stream,
     zeros,
 )
 from implementations.kernels.cpu.simd import (
@@ -56,6 +58,7 @@ def run(
         in_logits, in_gradient, run_length = locate(plan, first)
         is_whole = run_length >= count and count % lanes == 0
         is_plane = is_whole and plan.axes[0, 1] == 1 and plan.axes[0, 2] == 1
+        streams = is_plane and plan.streams != 0
         for lane in range(0, count, lanes):
             store(labels, lane, labels_at(job, first + lane, count - lane, zero))
             store(state, _TOP + lane, full(zero, constant(zero, "lowest")))
@@ -70,7 +73,7 @@ def run(
             else:
                 _read_tile(plan, logits, tile, first, count, low, height)
                 _raise_tops(plan, tile, 0, block, tile, state, count, low, height)
-            written, out = (gradient, out) if job.gradient else (logits, source)
+            written, out = (gradient, out) if job.gradient and not streams else (logits, source)
             _exponentiate(
                 plan, tile, labels, state, count, low, height, logits, source, written, out
             )
@@ -84,9 +87,21 @@ def run(
                 _read_tile(plan, logits, tile, first, count, low, height)
             if is_plane:
                 out = in_gradient + low * out_stride
-                _scale(plan, tile, labels, state, count, low, height, gradient, out, out_stride)
+                _scale(
+                    plan,
+                    tile,
+                    labels,
+                    state,
+                    count,
+                    low,
+                    height,
+                    gradient,
+                    out,
+                    out_stride,
+                    streams,
+                )
             else:
-                _scale(plan, tile, labels, state, count, low, height, tile, 0, block)
+                _scale(plan, tile, labels, state, count, low, height, tile, 0, block, False)
                 _write_tile(plan, gradient, tile, first, count, low, height)
     return total
 
@@ -135,12 +150,15 @@ def _exponentiate(
 ) -> None:
     """Turns the tile into `exp(logit - top)`, and meanwhile fetches the memory needed next."""
     block, lanes, step = plan.block, plan.lanes, plan.axes[0, 1]
-    fetch_stride = lanes if plan.logits_class_stride == 1 else plan.logits_class_stride
-    source += block * step
+    # Fetches go through memory in order, a line of the tile at a time, which DRAM serves best.
+    jump = 0 if plan.logits_class_stride == 1 else plan.logits_class_stride - block
+    source += 2 * block * step
+    out += block * step
+    fetched, line_end = 0, block
     for lane in range(0, count, lanes):
         top, picked = load(state, _TOP + lane), load(state, _PICKED + lane)
         to_target, added = load(labels, lane) - low, zeros(tile)
-        place, fetched = lane, lane * step
+        place = lane
         while place < height * block:
             prefetch(logits, source + fetched)
             prefetch(written, out + fetched)
@@ -151,7 +169,10 @@ def _exponentiate(
             added = where(to_target == 0, added, added + power)
             to_target -= 1
             place += block
-            fetched += fetch_stride
+            fetched += lanes
+            if fetched == line_end:
+                fetched += jump
+                line_end = fetched + block
         store(state, _PICKED + lane, picked)
         store(state, _REST + lane, load(state, _REST + lane) + added)
 
@@ -185,21 +206,23 @@ def _scale(
     target: Pointer,
     start: int,
     stride: int,
+    streams: bool,
 ) -> None:
     """Writes the gradient's lines. The tile holds logits again if the classes overflowed it."""
-    block, holds_logits = plan.block, plan.classes > plan.depth
-    for lane in range(0, count, plan.lanes):
-        label, top = load(labels, lane), load(state, _TOP + lane)
-        scale, at_target = load(state, _SCALE + lane), load(state, _AT_TARGET + lane)
-        # An ignored position may hold NaN, which a zero scale would not cancel.
-        is_ignored, to_target = label < 0, label - low
-        index, place = start + lane, lane
-        while place < height * block:
-            power = exp(load(tile, place) - top) if holds_logits else load(tile, place)
-            store(target, index, where((to_target == 0) | is_ignored, at_target, power * scale))
-            to_target -= 1
-            index += stride
-            place += block
+    block, lanes, holds_logits = plan.block, plan.lanes, plan.classes > plan.depth
+    for line in range(height):
+        lane, first = 0, start + line * stride
+        is_streamed = streams and is_aligned(target, first)
+        while lane < count:
+            label, power = load(labels, lane), load(tile, line * block + lane)
+            if holds_logits:
+                power = exp(power - load(state, _TOP + lane))
+            # An ignored position may hold NaN, which a zero scale would not cancel.
+            is_set = (label == low + line) | (label < 0)
+            scaled = power * load(state, _SCALE + lane)
+            value = where(is_set, load(state, _AT_TARGET + lane), scaled)
+            store_or_stream(target, first + lane, value, is_streamed)
+            lane += lanes
 
 
 def _tile_mover(side: int, transpose: Any) -> Any:

@@ -48,7 +48,7 @@ Rows = tuple[Pointer, Pointer, int]
 
 _OFFSETS_BYTES = 2 * VECTOR_BYTES
 _PIECES_BYTES = 8 * MOST_PIECES
-_GRADIENT_LEAD = 512
+_GRADIENT_LEAD = 2048
 
 
 @inlined
@@ -193,7 +193,7 @@ def _exponentiate(
     zero = zeros(logits)
     lanes, step = lane_count(zero), plan.lanes
     whole = length // lanes * lanes
-    ahead = plan.depth if plan.classes > plan.depth else plan.block * plan.axes[0, 1]
+    ahead = 2 * (plan.depth if plan.classes > plan.depth else plan.block * plan.axes[0, 1])
     for lane in range(count):
         if labels[lane] < 0:
             continue

@@ -10,7 +10,7 @@ from numba import types
 from implementations.kernels.cpu import across_positions, along_classes
 from implementations.kernels.cpu.caching import compile_cached
 from implementations.kernels.cpu.job import JOB, MOST_TASKS, SCRATCH_BYTES, job_at, plan_at
-from implementations.kernels.cpu.memory import data_address, pointer, stack_bytes, zeros
+from implementations.kernels.cpu.memory import data_address, fence, pointer, stack_bytes, zeros
 from implementations.kernels.cpu.threads import KEPT, REFUSED, atomic_add, launch, next_share
 
 BAD_LABEL, BAD_WEIGHT = 1, 2
@@ -32,6 +32,7 @@ def worker(dtype: str, along: bool) -> Any:
         while True:
             first, last = next_share(address, plan.tasks)
             if first == last:
+                fence()
                 return
             for task in range(first, last):
                 group, segment = divmod(task, plan.segments)

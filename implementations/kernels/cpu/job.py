@@ -18,11 +18,13 @@ SCRATCH_BYTES = 32768
 """A thread's working set: it stays in the first-level cache, and on the stack."""
 MOST_TILE_POSITIONS = 256
 MOST_PIECES = 1024
+ELEMENT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
 _MOST_AXES = 63
 _TASK_ELEMENTS = 8192  # less than this is not worth waking a thread for
 _WIDEST_TRANSPOSED = 40
 _FEW_ROWS = 32
+_LEAST_STREAMED_BYTES = 2**23  # a smaller gradient is better left in the cache for its reader
 
 PLAN = np.dtype(
     [
@@ -34,6 +36,7 @@ PLAN = np.dtype(
             "depth",  # classes that the scratch memory holds for each of them
             "lanes",  # as a loop's step, it keeps LLVM from unrolling loops that are short
             "powers_in_gradient",
+            "streams",  # whether planes of the gradient are written past the cache
             "task_positions",
             "segments",  # tasks that share one row
             "segment_classes",
@@ -109,7 +112,8 @@ def plan_for(
         raise ValueError(f"logits may have at most {MOST_CLASSES:,} classes, got {classes:,}")
     axes = position_axes(shape, logits_strides, gradient_strides)
     positions = int(np.prod([axis.size for axis in axes]))
-    width = 8 if dtype == "float64" else 4
+    element_bytes = ELEMENT_BYTES[dtype]
+    width = max(element_bytes, 4)
     lanes, room = VECTOR_BYTES // width, SCRATCH_BYTES // width
 
     run, step = axes[0].size, axes[0].logits_stride
@@ -148,6 +152,7 @@ def plan_for(
             and (segments, gradient_strides[1]) == (1, 1)
             and dtype in ("float32", "float64")
         ),
+        "streams": positions * classes * element_bytes >= _LEAST_STREAMED_BYTES,
         "task_positions": task_positions,
         "segments": segments,
         "segment_classes": _round_up(-(-classes // segments), lanes),

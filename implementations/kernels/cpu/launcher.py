@@ -10,7 +10,7 @@ import numpy as np
 from implementations import arguments
 from implementations.arguments import Settings
 from implementations.kernels.cpu import compiled
-from implementations.kernels.cpu.job import PLAN, plan_for
+from implementations.kernels.cpu.job import ELEMENT_BYTES, PLAN, plan_for
 from implementations.kernels.cpu.threads import Team
 
 _HUGE_PAGE_BYTES = 2**21
@@ -31,8 +31,7 @@ class Kernel:
         (plan,) = self._plan.view(PLAN)
         self._classes, self._positions = int(plan["classes"]), int(plan["positions"])
         self._loss_dtype = "float64" if dtype == "float64" else "float32"
-        element_bytes = 2 if dtype.endswith("16") else np.dtype(dtype).itemsize
-        self._gradient_bytes = self._classes * self._positions * element_bytes
+        self._gradient_bytes = self._classes * self._positions * ELEMENT_BYTES[dtype]
         self._work = compiled.worker(dtype, bool(plan["along_classes"])).address
         self._count = compiled.label_counter().address
         self._drive = compiled.driver(self._loss_dtype)

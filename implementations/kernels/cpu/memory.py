@@ -226,6 +226,49 @@ def store(typing: Any, target: Any, index: Any, value: Any) -> Lowering:
 
 
 @intrinsic
+def store_or_stream(typing: Any, target: Any, index: Any, value: Any, streams: Any) -> Lowering:
+    """Streaming bypasses the cache, and so saves reading each line in before it is written.
+
+    It needs an address on a vector's boundary, and a `fence` before another thread reads.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        raw = narrow(builder, values[2], target.dtype)
+        address = vector_at(builder, *values[:2], value.lanes)
+        with builder.if_else(values[3]) as (streaming, caching):
+            with streaming:
+                written = builder.store(
+                    raw, address, align=value.lanes * target.dtype.bitwidth // 8
+                )
+                written.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+                # LLVM would otherwise merge the two stores into a plain one.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+            with caching:
+                builder.store(raw, address, align=1)
+
+    return types.void(target, types.intp, value, types.boolean), lower
+
+
+@intrinsic
+def fence(typing: Any) -> Lowering:
+    def lower(context: Any, builder: Any, *_: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), lower
+
+
+@intrinsic
+def is_aligned(typing: Any, target: Any, index: Any) -> Lowering:
+    vector_bytes = loaded_type(target).lanes * target.dtype.bitwidth // 8
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.ptrtoint(builder.gep(values[0], [values[1]]), _I64)
+        return builder.icmp_unsigned("==", builder.urem(address, _I64(vector_bytes)), _I64(0))
+
+    return types.boolean(target, types.intp), lower
+
+
+@intrinsic
 def store_first(typing: Any, target: Any, index: Any, count: Any, value: Any) -> Lowering:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = vector_at(builder, *values[:2], value.lanes)
