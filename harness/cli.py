@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from harness.commands import check, compare, listing
+from harness.commands import check, compare, listing, record, regress, report
 from harness.errors import UsageError
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app = typer.Typer(
 app.command("list")(listing.command)
 app.command("check")(check.command)
 app.command("compare")(compare.command)
+app.command("regress")(regress.command)
+app.command("record", context_settings={"ignore_unknown_options": True})(record.command)
+app.command("report")(report.command)
 
 
 def main() -> None:

@@ -4,13 +4,15 @@ import math
 import os
 import platform
 import re
-import subprocess
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import psutil
+
+from harness import git
+from harness.errors import UsageError
 
 LIBRARIES = (
     *("lossbench", "torch", "paddlepaddle", "paddlepaddle-gpu", "numba", "triton", "numpy"),
@@ -100,7 +102,6 @@ def environment(gpu: dict[str, Any] | None, threads: int, seed: int) -> dict[str
 
 
 def _commit() -> str | None:
-    with suppress(OSError, subprocess.CalledProcessError):
-        command = ["git", "rev-parse", "--verify", "HEAD"]
-        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    with suppress(UsageError):
+        return git.commit("HEAD")
     return None

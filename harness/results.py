@@ -76,16 +76,12 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        from harness.report.summary import Summary
-
-        return Summary(self.document).verdict
+        return self._summary().verdict
 
     @property
     def exit_status(self) -> int:
         """0 if all is well, 1 for a fault, and 2 if something could not be checked."""
-        from harness.report.summary import Summary
-
-        return Summary(self.document).exit_status
+        return self._summary().exit_status
 
     def to_html(self) -> str:
         from harness.report.html import page
@@ -114,6 +110,12 @@ class Result:
         from harness.templates import render
 
         return render("notebook.html.jinja", page=self.to_html())
+
+    def _summary(self) -> Any:
+        from harness.report.gate import Gate
+        from harness.report.summary import Summary
+
+        return (Gate if self.document.get("command") == "regress" else Summary)(self.document)
 
     def _frame(self, table: str) -> "pd.DataFrame":
         import pandas as pd

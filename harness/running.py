@@ -68,6 +68,7 @@ def _compare(
         checked[source.name, device] = stage.check(source, loss, device)
         record(result, request, source, checked[source.name, device])
 
+    rivals = [source for source in sources if source.is_("rival")]
     contests = {
         device: Contest(
             [
@@ -75,7 +76,7 @@ def _compare(
                 for source in sources
                 if _can_run(source, device, checked[source.name, device])
             ],
-            request.baseline or sources[0].name,
+            request.baseline or (rivals if request.peers and rivals else sources)[0].name,
             request.seconds or (_CELL_SECONDS if len(cells) < _FEW_CELLS else _GRID_SECONDS),
             request.timeout,
             {source.name: checked[source.name, device].convention for source in sources},

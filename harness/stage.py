@@ -55,7 +55,7 @@ class Stage:
         loss: Any,
         device: str,
         cells: Sequence[Cell] = (),
-        runner: Runner | None = None,
+        new_runner: Callable[[], Runner] | None = None,
     ) -> Checked:
         """Checks it in a runner of its own. What stops the runner becomes one marked row."""
         request = self.request
@@ -67,7 +67,7 @@ class Stage:
             return Checked([check_row(*keys, "loading", "unsupported", detail=detail)])
         seconds = time_limit(source, request.timeout, max((c.elements for c in cells), default=0))
         arguments = source, loss, device, request.dtypes or DTYPES, request.seed, cells
-        with runner or Runner(self.nursery) as runner:
+        with new_runner() if new_runner else Runner(self.nursery) as runner:
             try:
                 return runner.call(jobs.check, *arguments, seconds=seconds)
             except UsageError as error:

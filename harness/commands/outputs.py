@@ -47,7 +47,8 @@ def write_reproducers(result: Result, folder: Path) -> None:
 
 
 def finish(result: Result, json_path: Path | None, html_path: Path | None) -> NoReturn:
-    write_reproducers(result, files.REPORTS / "reproducers")
+    if result.document["command"] != "regress":  # which leaves the working tree alone
+        write_reproducers(result, files.REPORTS / "reproducers")
     if json_path:
         result.save_json(json_path)
     terminal.print_result(result.document)

@@ -1,6 +1,6 @@
 """The HTML report of one run: a single file that needs no network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from harness import machine
 from harness.report import formatting, plots, tables
+from harness.report.gate import Gate
 from harness.report.summary import Summary
 from harness.report.tables import Table
 from harness.templates import render
@@ -49,7 +50,22 @@ def by_machine(document: Mapping[str, Any]) -> dict[str, Summary]:
     return summaries
 
 
+def tables_page(
+    title: str, verdict: str, shown: Sequence[Table], documents: Sequence[Mapping[str, Any]]
+) -> str:
+    machines = [environment_table(document["environment"]) for document in documents]
+    return render(
+        "tables.html.jinja",
+        name=title,
+        verdict=verdict,
+        shown=[*shown, *machines],
+        table_html=table_html,
+    )
+
+
 def page(document: Mapping[str, Any]) -> str:
+    if document.get("command") == "regress":
+        return tables_page("regress", Gate(document).verdict, Gate(document).tables(), [document])
     summary = Summary(document)
     return render(
         "result.html.jinja",

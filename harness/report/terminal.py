@@ -14,6 +14,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from harness.report import formatting, tables
+from harness.report.gate import Gate
 from harness.report.summary import Standing, Summary
 
 WIDTH = 100
@@ -82,6 +83,11 @@ def print_table(table: tables.Table) -> None:
 
 
 def print_result(document: Mapping[str, Any]) -> None:
+    if document.get("command") == "regress":
+        say(Gate(document).verdict, "bold")
+        for table in Gate(document).tables():
+            print_table(table)
+        return
     summary = Summary(document)
     say(summary.verdict, "bold")
     print_table(tables.standings(summary))

@@ -1,6 +1,5 @@
 """What a runner can be asked to do. Each job takes the runner's `Session` first."""
 
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,12 +29,16 @@ class Session:
     cell_state: dict[Any, Any] = field(default_factory=dict)
     timed: dict[str, Any] = field(default_factory=dict)
     last_pool: object = None
+    vet: Callable[[Source], None] = lambda source: None
+    """Raises if the code that was just loaded must not be used."""
 
     def subject(self, source: Source, loss: Any, device: str) -> Subject:
         key = (source.name, loss, device)
         if key not in self.subjects:
             self.report_progress("loading")
-            self.subjects[key] = open_subject(source, losses.named(loss), device)
+            subject = open_subject(source, losses.named(loss), device)
+            self.vet(source)
+            self.subjects[key] = subject
         return self.subjects[key]
 
 
@@ -70,14 +73,20 @@ def check(
 def open_cell(session: Session, cell: Cell, threads: int, cache_bytes: int) -> None:
     session.timed.clear()
     session.cell_state.clear()
-    gc.collect()
     memory.trim_heap()
     case = cell.case()
     session.cell_state.update(
         cell=cell, case=case, threads=threads, cache_bytes=cache_bytes, references={}
     )
-    framework = frameworks.named("torch", cell.device)
-    session.timed[FLOOR] = Copy(framework, losses.named(cell.loss), case, cache_bytes)
+
+
+def enter_floor(session: Session) -> None:
+    state = session.cell_state
+    framework, loss = (
+        frameworks.named("torch", state["cell"].device),
+        losses.named(state["cell"].loss),
+    )
+    session.timed[FLOOR] = Copy(framework, loss, state["case"], state["cache_bytes"])
 
 
 def enter_cell(session: Session, source: Source, convention: Convention) -> Row:
@@ -98,6 +107,10 @@ def enter_cell(session: Session, source: Source, convention: Convention) -> Row:
     return row
 
 
+def use_threads(session: Session, count: int) -> None:
+    session.cell_state["threads"] = count
+
+
 def time_block(session: Session, name: str, pass_: str, calls: int) -> Block:
     timed = session.timed[name]
     if timed.pool != session.last_pool:
@@ -109,6 +122,8 @@ def time_block(session: Session, name: str, pass_: str, calls: int) -> Block:
 
 
 def peak_bytes(session: Session, names: Sequence[str]) -> dict[tuple[str, str], int]:
+    for name in names:
+        session.timed[name].framework.set_threads(session.cell_state["threads"])
     keys = [(name, pass_) for name in names for pass_ in PASSES]
     calls = [
         (session.timed[name].framework, partial(session.timed[name].run_and_release, p))

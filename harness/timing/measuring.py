@@ -113,6 +113,7 @@ class Bench:
                 raise WrongResult(timed.wrong)
             return timed
 
+        call(None, jobs.enter_floor)
         names = [*right, jobs.FLOOR]
         shuffler = random.Random(cell.seed)
         samples = {}

@@ -9,6 +9,7 @@ from scipy import special
 
 LEAST_PAIRS = 6
 """Fewer cannot give a 95% interval without assuming a distribution."""
+_WIDEST_REACH = 20.0  # keeps an interval from few samples finite
 
 
 class Ratio(NamedTuple):
@@ -39,3 +40,11 @@ def geometric_mean(ratios: Sequence[Ratio]) -> Ratio:
     centre = logs[:, 0].mean()
     below, above = (np.linalg.norm(logs[:, side] - logs[:, 0]) / len(logs) for side in (1, 2))
     return Ratio(math.exp(centre), math.exp(centre - below), math.exp(centre + above))
+
+
+def mean_ratio(log_ratios: Sequence[float], risk: float) -> Ratio:
+    """The geometric mean of independent ratios, with a t interval that misses with this risk."""
+    count, centre = len(log_ratios), float(np.mean(log_ratios))
+    error = float(np.std(log_ratios, ddof=1)) / math.sqrt(count)
+    reach = min(float(special.stdtrit(count - 1, 1 - risk / 2)) * error, _WIDEST_REACH)
+    return Ratio(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))

@@ -1,0 +1,1 @@
+"""The regression gate: a paired experiment between two revisions."""
