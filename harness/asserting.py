@@ -10,7 +10,8 @@ from harness.report import formatting
 from harness.report.summary import RIGHT, Summary
 from harness.request import DTYPES
 from harness.results import Result
-from harness.stage import record, sources_for
+from harness.stage import loss_by_request, record, sources_for
+from harness.subjects.choosing import choose_loss
 from harness.subjects.opening import open_subject
 
 
@@ -23,11 +24,13 @@ def assert_agrees(code: Any, /, **options: Any) -> None:
     """
     __tracebackhide__ = True
     request = make_request((code,), options)
-    loss = request.loss or losses.DEFAULT
+    loss, unregistered = loss_by_request(request)
+    if unregistered:
+        loss = choose_loss(unregistered[0], next(iter(request.devices), "cpu"))
     (source,) = sources_for(request, loss)
     result = Result({})
     for device in request.devices or ["cpu"]:
-        cells = request.cells(loss, device, ["float32"]) if request.names_cells else []
+        cells = request.checked_cells(loss, device)
         try:
             subject = open_subject(source, losses.named(loss), device)
         except Unsupported as reason:

@@ -5,7 +5,17 @@ import sys
 
 import typer
 
-from harness.commands import check, compare, listing, record, regress, report
+from harness.commands import (
+    check,
+    compare,
+    explain,
+    init,
+    listing,
+    record,
+    regress,
+    report,
+    weights,
+)
 from harness.errors import UsageError
 
 app = typer.Typer(
@@ -22,6 +32,9 @@ app.command("compare")(compare.command)
 app.command("regress")(regress.command)
 app.command("record", context_settings={"ignore_unknown_options": True})(record.command)
 app.command("report")(report.command)
+app.command("explain")(explain.command)
+app.command("weights")(weights.command)
+app.command("init")(init.command)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -37,6 +38,16 @@ def usable_cores() -> int:
     if quota := re.match(r"(\d+) (\d+)", _read("/sys/fs/cgroup/cpu.max")):
         limits.append(math.ceil(int(quota[1]) / int(quota[2])))
     return min(limits)
+
+
+def core_shares(cores: Sequence[int], count: int) -> list[list[int]]:
+    """Equal shares of these logical cores, with the threads of one physical core kept together."""
+    physical: dict[str, list[int]] = {}
+    for core in cores:
+        siblings = _read(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+        physical.setdefault(siblings or str(core), []).append(core)
+    groups, size = list(physical.values()), len(physical) // count
+    return [sum(groups[index * size : (index + 1) * size], []) for index in range(count)]  # noqa: RUF017
 
 
 def memory_budget() -> int:

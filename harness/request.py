@@ -17,6 +17,7 @@ from harness.cells import Cell
 from harness.data import read_data
 from harness.errors import UsageError
 from harness.losses.base import SuiteCell
+from harness.losses.by_reference import Reference
 from harness.precision import ELEMENT_BYTES
 from harness.subjects.source import INPUT_KINDS, Overrides
 
@@ -63,6 +64,10 @@ class Request:
     seconds: float | None = None
     timeout: float | None = None
     memory_gib: float | None = None
+    scheduler: str | None = None
+    workers: int | None = None
+    journal: str | Path | None = None
+    resume: bool = False
 
     def __post_init__(self) -> None:
         for name in (
@@ -82,7 +87,7 @@ class Request:
             ("framework", [self.framework], (None, *frameworks.NAMES)),
         ):
             _check_choice(option, given, known)
-        for name in ("threads", "seconds", "timeout", "memory_gib"):
+        for name in ("threads", "seconds", "timeout", "memory_gib", "workers"):
             if (number := getattr(self, name)) is not None and not 0 < number < math.inf:
                 raise UsageError(f"--{name.replace('_', '-')} must be above 0, got {number}")
         if self.seed < 0:
@@ -93,6 +98,24 @@ class Request:
             raise UsageError(f"--ignored is a share from 0 to 1, got {self.ignored}")
         if self.data and (self.suite or self.shapes or self.batch_sizes or self.classes):
             raise UsageError("--data has its own shape: leave out --shape, --suite and the sizes")
+        if self.scheduler and self.workers:
+            raise UsageError(
+                "--workers starts a cluster and --scheduler joins one: give one of them"
+            )
+        if self.reference and self.loss:
+            raise UsageError("--reference defines the loss, so leave out --loss")
+
+    @property
+    def stated_loss(self) -> Any:
+        """A loss's name, a `Reference`, or None if the code is to show which loss it is."""
+        if not self.reference:
+            return self.loss
+        name = (
+            self.reference
+            if isinstance(self.reference, str)
+            else getattr(self.reference, "__name__", "reference")
+        )
+        return Reference(name, self.reference, self.input or "logits")
 
     @property
     def thread_count(self) -> int:
@@ -112,7 +135,8 @@ class Request:
             pinned = next((c for c in loss.possible_conventions() if set(c) == wanted), None)
             if pinned is None:
                 raise UsageError(f"the conventions {' and '.join(sorted(wanted))} do not combine")
-        return Overrides(self.arguments, self.input, self.framework, pinned, tuple(self.allow))
+        takes = self.input or ("logits" if self.reference else None)
+        return Overrides(self.arguments, takes, self.framework, pinned, tuple(self.allow))
 
     def settings(self, loss: losses.Loss) -> dict[str, Any]:
         alpha = self.alpha.tolist() if hasattr(self.alpha, "tolist") else self.alpha
@@ -134,6 +158,10 @@ class Request:
         settings = (self.gamma, self.alpha, self.label_smoothing, self.ignore_index, self.reduction)
         is_set = any(value is not None for value in (*settings, self.upstream, self.ignored))
         return is_set or bool(self.data or self.suite or self._named_shapes("cpu") or self.layouts)
+
+    def checked_cells(self, loss: Any, device: str) -> list[Cell]:
+        """Those that `check` adds to its own cases."""
+        return self.cells(loss, device, ["float32"]) if self.names_cells else []
 
     def cells(self, loss_key: Any, device: str, default_dtypes: Sequence[str] = ()) -> list[Cell]:
         loss = losses.named(loss_key)
@@ -184,7 +212,9 @@ class Request:
             shapes = list(product(_default_batch_sizes(device), classes))
         if len(shapes) * len(dtypes) > MOST_CELLS:
             raise UsageError(f"a run may have at most {MOST_CELLS:,} cells")
-        return plans + [SuiteCell(s, d) for d, s in product(*map(dict.fromkeys, (dtypes, shapes)))]
+        return plans + [
+            SuiteCell(s, d) for d in dict.fromkeys(dtypes) for s in dict.fromkeys(shapes)
+        ]
 
     def _named_shapes(self, device: str) -> list[tuple[int, ...]]:
         shapes: list[Any] = list(self.shapes)

@@ -1,10 +1,11 @@
-"""PyTorch focal loss that picks the target by index."""
+"""PyTorch softmax losses that pick the target by index."""
 
 from torch import Tensor
 
 from implementations import torch_composed
-from implementations.arguments import Alpha, checked_settings
-from implementations.torch_module import FocalLossModule
+from implementations.arguments import Alpha, checked_settings, cross_entropy_settings
+from implementations.modules import FocalSettings
+from implementations.torch_module import LossModule
 
 
 def focal_loss(
@@ -18,12 +19,22 @@ def focal_loss(
 ) -> Tensor:
     """Softmax focal loss, with the arguments of `lossbench.focal_loss`."""
     settings = checked_settings(gamma, reduction, ignore_index)
-    return torch_composed.focal_loss(_pick, logits, target, alpha, settings)
+    return torch_composed.softmax_loss(logits, target, alpha, settings)
 
 
-class FocalLoss(FocalLossModule):
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    *,
+    weight: Alpha = None,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Cross-entropy, with the arguments of `lossbench.cross_entropy`."""
+    settings = cross_entropy_settings(reduction, ignore_index, label_smoothing)
+    return torch_composed.softmax_loss(logits, target, weight, settings)
+
+
+class FocalLoss(FocalSettings, LossModule):
     function = staticmethod(focal_loss)
-
-
-def _pick(log_probs: Tensor, labels: Tensor) -> Tensor:
-    return log_probs.gather(1, labels.unsqueeze(1)).squeeze(1)

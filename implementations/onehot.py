@@ -5,7 +5,8 @@ from torch import Tensor
 
 from implementations import torch_composed
 from implementations.arguments import Alpha, checked_settings
-from implementations.torch_module import FocalLossModule
+from implementations.modules import FocalSettings
+from implementations.torch_module import LossModule
 
 
 def focal_loss(
@@ -19,15 +20,15 @@ def focal_loss(
 ) -> Tensor:
     """Softmax focal loss, with the arguments of `lossbench.focal_loss`."""
     settings = checked_settings(gamma, reduction, ignore_index)
-    return torch_composed.focal_loss(_pick, logits, target, alpha, settings)
+    return torch_composed.softmax_loss(logits, target, alpha, settings, pick)
 
 
-class FocalLoss(FocalLossModule):
+class FocalLoss(FocalSettings, LossModule):
     function = staticmethod(focal_loss)
 
 
-def _pick(log_probs: Tensor, labels: Tensor) -> Tensor:
+def pick(log_probs: Tensor, labels: Tensor, note: torch_composed.Note) -> Tensor:
     classes = torch.arange(log_probs.shape[1], device=labels.device)
-    mask = (labels.unsqueeze(-1) == classes).movedim(-1, 1)
+    mask = note("mask", (labels.unsqueeze(-1) == classes).movedim(-1, 1))
     # Selecting, not multiplying: 0 * -inf would be NaN.
     return torch.where(mask, log_probs, 0).sum(1)

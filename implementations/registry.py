@@ -13,7 +13,7 @@ DEVICES = ("cpu", "cuda")
 DTYPES = ("float32", "bfloat16", "float16", "float64")
 FRAMEWORKS = ("torch", "paddle")
 
-_EXTRAS = {"paddle": "paddle", "kornia": "peers", "monai": "peers"}
+_EXTRAS = {"paddle": "paddle", "kornia": "peers", "monai": "peers", "fvcore": "peers"}
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,11 @@ class Implementation:
     rival: bool = False
     """Not a peer, but counted with them when a cell's best peer is chosen."""
     strict: bool = False
-    """Also held to our rules on accepted forms, result dtype and errors, not only to the numbers."""
+    """Held to our rules on accepted forms, result dtype and errors, as well as the numbers."""
     compiles_per_shape: bool = False
     """Too slow to start for the fixed cases, so it is checked on each timed input alone."""
-    summary: str = ""
+    overwrites_logits: bool = False
+    """By design. They are restored outside the timed span, and the report says so."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.function, str) and ":" in self.function):
@@ -48,10 +49,6 @@ class Implementation:
         ):
             if not set(given) <= set(known):
                 raise ValueError(f"{field} must be from {known}, got {getattr(self, field)!r}")
-
-    def load(self) -> Callable[..., Any]:
-        module, attribute = self.function.split(":")
-        return getattr(import_module(module), attribute)
 
     def obstacle(self, device: str) -> str | None:
         """Why it cannot run on such a device with what is installed here."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from implementations import arguments
-from implementations.arguments import Alpha
+from implementations.arguments import Alpha, Settings
 
 LOSS_DTYPES = {
     torch.float16: torch.float32,
@@ -21,27 +21,40 @@ _LABEL_DTYPES = (
 )
 
 
-def checked_labels(logits: Tensor, target: Tensor) -> Tensor:
-    """The target as contiguous int64, shaped like the positions. Its values are not read."""
+def check_tensors(logits: Tensor, target: Tensor) -> None:
     if not isinstance(logits, Tensor):
         raise arguments.tensor_error("logits", logits, "PyTorch")
     if not isinstance(target, Tensor):
         raise arguments.tensor_error("target", target, "PyTorch")
     if logits.dtype not in LOSS_DTYPES:
         raise arguments.logits_dtype_error(logits.dtype)
+    if not (logits.is_cpu and target.is_cpu) and target.device != logits.device:
+        raise arguments.device_error("target", target.device, logits.device)
+
+
+def checked_dense_target(logits: Tensor, target: Tensor) -> Tensor:
+    """A sigmoid loss's target in the logits' dtype or the loss's. Its values are not read."""
+    check_tensors(logits, target)
+    arguments.check_same_shape(logits.shape, target.shape)
+    if target.dtype is logits.dtype:
+        return target
+    return target.to(LOSS_DTYPES[logits.dtype] if target.is_floating_point() else logits.dtype)
+
+
+def checked_labels(logits: Tensor, target: Tensor) -> Tensor:
+    """The target as contiguous int64, shaped like the positions. Its values are not read."""
+    check_tensors(logits, target)
     if target.dtype is not torch.int64:
         if target.dtype not in _LABEL_DTYPES:
             raise arguments.target_dtype_error(target.dtype)
         target = target.long()
-    if target.device != logits.device:
-        raise arguments.device_error("target", target.device, logits.device)
     target_shape = target.shape
     if len(arguments.position_shape(logits.shape, target_shape)) != len(target_shape):
         target = target.squeeze(1)
     return target.contiguous()
 
 
-def class_weights(alpha: Alpha, logits: Tensor) -> Tensor:
+def class_weights(alpha: Alpha, logits: Tensor, name: str = "alpha") -> Tensor:
     """Alpha as one weight per class, on the logits' device and in the loss's dtype.
 
     The values of a per-class tensor are not read: `check_values` or a kernel does that.
@@ -50,12 +63,12 @@ def class_weights(alpha: Alpha, logits: Tensor) -> Tensor:
     if isinstance(alpha, np.ndarray) and alpha.ndim and alpha.dtype.kind in "fiu":
         alpha = torch.from_numpy(alpha.astype(np.float64))
     if not isinstance(alpha, Tensor):
-        alpha = _host_weights(alpha, logits)
+        alpha = _host_weights(alpha, logits, name)
     elif not alpha.is_cpu and alpha.device != logits.device:
-        raise arguments.device_error("alpha", alpha.device, logits.device)
-    elif alpha.ndim == 0:
+        raise arguments.device_error(name, alpha.device, logits.device)
+    elif alpha.ndim == 0 and name == "alpha":
         alpha = _spread_single(alpha, classes)
-    arguments.check_alpha_shape(alpha.shape, classes)
+    arguments.check_alpha_shape(alpha.shape, classes, name)
     if alpha.dtype is not dtype:
         alpha = alpha.to(dtype)
     if not logits.is_cpu:
@@ -63,8 +76,9 @@ def class_weights(alpha: Alpha, logits: Tensor) -> Tensor:
     return alpha.contiguous()
 
 
-def check_values(labels: Tensor, weights: Tensor | None, classes: int, ignore_index: int) -> None:
+def check_values(labels: Tensor, weights: Tensor | None, classes: int, settings: Settings) -> None:
     """Refuses labels and weights out of range: at once on the CPU, else by a device assert."""
+    ignore_index = settings.ignore_index
     outside = ((labels < 0) | (labels >= classes)) & (labels != ignore_index)
     if is_readable(labels):
         if outside.any():
@@ -74,9 +88,17 @@ def check_values(labels: Tensor, weights: Tensor | None, classes: int, ignore_in
     if weights is not None:
         valid = ((weights >= 0) & (weights < torch.inf)).all()
         if not is_readable(weights):
-            torch._assert_async(valid, "alpha must be finite and at least 0")
+            torch._assert_async(valid, "class weights must be finite and at least 0")
         elif not valid:
-            arguments.check_weights(weights.tolist())
+            arguments.check_weights(weights.tolist(), settings.weights_name)
+
+
+def check_dense_values(target: Tensor) -> None:
+    is_valid = (target >= 0) & (target <= 1)
+    if not is_readable(target):
+        torch._assert_async(is_valid.all(), "target must lie from 0 to 1")
+    elif not is_valid.all():
+        raise arguments.target_range_error(float(target[~is_valid][0]))
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -99,25 +121,29 @@ def _spread_single(alpha: Tensor, classes: int) -> Tensor:
     return torch.cat([alpha[None], (1 - alpha).expand(classes - 1)])
 
 
-def _host_weights(alpha: Alpha, logits: Tensor) -> Tensor:
+def _host_weights(alpha: Alpha, logits: Tensor, name: str) -> Tensor:
     classes, dtype = logits.shape[1], LOSS_DTYPES[logits.dtype]
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
-        resolved = arguments.checked_alpha(alpha)
+        resolved = arguments.checked_alpha(alpha, name)
         if isinstance(resolved, tuple):
             return torch.tensor(resolved, dtype=dtype, device=logits.device)
         first = torch.arange(classes, device=logits.device) == 0
         return first.to(dtype) * resolved + (~first).to(dtype) * (1 - resolved)
     key = tuple(alpha) if isinstance(alpha, list) else alpha
     try:
-        return _remembered_weights(key, classes, dtype, logits.is_cuda)
+        return _remembered_weights(key, name, classes, dtype, logits.is_cuda)
     except TypeError:  # unhashable, so either an unusual form or a mistake to be named
-        return _remembered_weights(arguments.checked_alpha(alpha), classes, dtype, logits.is_cuda)
+        return _remembered_weights(
+            arguments.checked_alpha(alpha, name), name, classes, dtype, logits.is_cuda
+        )
 
 
 @lru_cache(maxsize=64)
-def _remembered_weights(alpha: Alpha, classes: int, dtype: torch.dtype, pinned: bool) -> Tensor:
+def _remembered_weights(
+    alpha: Alpha, name: str, classes: int, dtype: torch.dtype, pinned: bool
+) -> Tensor:
     # Pinned memory is copied without a wait and can be captured in a CUDA graph.
     # A tensor made in inference mode could not be saved for backward by a later call.
     with torch.inference_mode(False):
-        weights = arguments.weights_per_class(alpha, classes)
+        weights = arguments.weights_per_class(alpha, classes, name)
         return torch.tensor(weights, dtype=dtype, device="cpu", pin_memory=pinned)

@@ -1,71 +1,43 @@
-"""The `FocalLoss` module that each PyTorch implementation specialises."""
+"""The base of the PyTorch modules."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from implementations import arguments
 from implementations.arguments import Alpha
+from implementations.modules import Holder
 
 
-class FocalLossModule(torch.nn.Module):
-    """Holds the settings of `focal_loss`, and checks them when it is built.
-
-    Per-class weights follow the module's device, keep their precision under `.half()` and stay
-    out of `state_dict`. An alpha that requires a gradient is kept as it is given.
+class LossModule(Holder, torch.nn.Module):
+    """Per-class weights follow the module's device, keep their precision under `.half()` and stay
+    out of `state_dict`. Weights that require a gradient are kept as they are given.
     """
 
-    function: Callable[..., Tensor]
-    alpha: Tensor | float | None
-
-    def __init__(
-        self,
-        gamma: float = 2.0,
-        alpha: Alpha = None,
-        reduction: str = "mean",
-        ignore_index: int = -100,
-    ) -> None:
-        super().__init__()
-        self.gamma, self.reduction, self.ignore_index = arguments.checked_settings(
-            gamma, reduction, ignore_index
-        )
-        resolved = None if alpha is None else arguments.checked_alpha(alpha)
-        if isinstance(alpha, Tensor) and alpha.requires_grad:
-            self.alpha = alpha
+    def hold_weights(self, name: str, given: Alpha) -> None:
+        self._initial_weights = resolved = self.resolve_weights(name, given)
+        if isinstance(given, Tensor) and given.requires_grad:
+            setattr(self, name, given)
         elif isinstance(resolved, tuple):
-            weights = _exact_weights(resolved, alpha.device if isinstance(alpha, Tensor) else None)
-            self.register_buffer("alpha", weights, persistent=False)
+            weights = _exact_weights(resolved, given.device if isinstance(given, Tensor) else None)
+            self.register_buffer(name, weights, persistent=False)
         else:
-            self.alpha = resolved
-        self._initial_alpha = resolved
+            setattr(self, name, resolved)
 
-    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        return self.function(
-            logits,
-            target,
-            gamma=self.gamma,
-            alpha=self.alpha,
-            reduction=self.reduction,
-            ignore_index=self.ignore_index,
-        )
-
-    def extra_repr(self) -> str:
-        settings = arguments.Settings(self.gamma, self.reduction, self.ignore_index)
-        return arguments.describe(settings, self._alpha_values())
-
-    def _alpha_values(self) -> Alpha:
-        if not isinstance(self.alpha, Tensor):
-            return self.alpha
-        return self._initial_alpha if self.alpha.is_meta else self.alpha.tolist()
+    def values_of(self, name: str) -> Any:
+        is_meta = getattr(getattr(self, name), "is_meta", False)
+        return self._initial_weights if is_meta else super().values_of(name)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Lets `.to()`, `.half()` and `.to_empty()` choose the weights' device and nothing else."""
-        if self._buffers.get("alpha") is None:
-            return super()._apply(fn, recurse)
-        device = fn(torch.empty(0, device=self.get_buffer("alpha").device)).device
-        self.alpha = _exact_weights(self._alpha_values(), device)
+        moved = {
+            name: _exact_weights(self.values_of(name), fn(weights.new_empty(0).float()).device)
+            for name, weights in self.named_buffers()
+        }
+        self._buffers.update(dict.fromkeys(moved))
+        super()._apply(fn, recurse)
+        self._buffers.update(moved)
         return self
 
 

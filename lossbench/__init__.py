@@ -9,14 +9,35 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from harness.api import check, compare
     from harness.asserting import assert_agrees
-    from implementations.fused import FocalLoss, focal_loss
+    from implementations.balance import class_weights
+    from implementations.fused import (
+        CrossEntropyLoss,
+        FocalLoss,
+        SigmoidFocalLoss,
+        cross_entropy,
+        focal_loss,
+        sigmoid_focal_loss,
+    )
     from implementations.registry import register
 
-__all__ = ["FocalLoss", "assert_agrees", "check", "compare", "focal_loss", "register"]
+__all__ = [
+    "CrossEntropyLoss",
+    "FocalLoss",
+    "SigmoidFocalLoss",
+    "assert_agrees",
+    "check",
+    "class_weights",
+    "compare",
+    "cross_entropy",
+    "focal_loss",
+    "register",
+    "sigmoid_focal_loss",
+]
 
 _HOMES = {
     "assert_agrees": "harness.asserting",
     "check": "harness.api",
+    "class_weights": "implementations.balance",
     "compare": "harness.api",
     "register": "implementations.registry",
 }

@@ -15,7 +15,7 @@ RIGHT = {
     "right/styles.py:token_loss": (),
     "right/styles.py:loss_from_log_probs": (),
     "right/styles.py:one_hot_loss": (),
-    "right/styles.py:half_precision_loss": (),
+    "right/styles.py:half_precision_focal": (),
     "right/paddle_layer.py": (),
 }
 

@@ -12,9 +12,14 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from implementations.arguments import Settings
+from implementations.arguments import Settings, SigmoidSettings
 from implementations.fused import cuda
 
+SETTINGS = {
+    "focal": Settings(2.0, "mean", -100),
+    "smoothed": Settings(0.0, "mean", -100, 0.1, True),
+    "sigmoid": SigmoidSettings(2.0, "mean", 1.0, 1.0),
+}
 compiled = {}
 
 
@@ -35,18 +40,19 @@ def compile_instead_of_launching():
     triton.JITFunction.run = run
 
 
-def report(shape, dtype, class_step=1):
+def report(loss, shape, dtype, class_step=1):
     before = set(compiled)
     logits = torch.empty(shape[0], shape[1] * class_step, *shape[2:], dtype=getattr(torch, dtype))
     labels = torch.empty(shape[0], *shape[2:], dtype=torch.int64)
-    call = (logits[:, ::class_step], labels, None, Settings(2.0, "mean", -100))
+    call = (logits[:, ::class_step], logits if loss == "sigmoid" else labels, None, SETTINGS[loss])
     cuda.forward(*call, False)
-    loss, head_start = cuda.forward(*call, True)
-    cuda.backward(*call, loss, head_start)
+    value, head_start = cuda.forward(*call, True)
+    cuda.backward(*call, value, head_start)
+    cuda.backward(*call, value, None)
     new = [kernel for key, kernel in compiled.items() if key not in before]
-    ptx = "".join(kernel.asm["ptx"] for kernel in new if kernel.name == "focal_loss")
+    ptx = "".join(kernel.asm["ptx"] for kernel in new if kernel.name.endswith("_loss"))
     return {
-        "compiled": sum(kernel.name == "focal_loss" for kernel in new),
+        "compiled": sum(kernel.name.endswith("_loss") for kernel in new),
         "cubins": all(kernel.asm["cubin"] for kernel in new),
         "asserts": "__assertfail" in ptx,
         "wide_loads": bool(re.search(r"ld\.global\S*\.(v4\.b32|v2\.b64)", ptx)),

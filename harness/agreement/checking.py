@@ -34,6 +34,7 @@ class Checked:
     findings: list[Row] = field(default_factory=list)
     convention: Convention = ()
     calling: str | None = None
+    framework: str | None = None
 
 
 def check_row(
@@ -81,7 +82,7 @@ def check(
     rows = [trial_row(subject, trial, by_trial.get(id(trial)), convention) for trial in trials]
     findings = _findings(subject, failures, diagnoser, report_progress)
     calling = None if subject.source.registration else subject.calling.describe(loss)
-    return Checked(rows, findings, convention, calling)
+    return Checked(rows, findings, convention, calling, subject.framework.name)
 
 
 def check_once(subject: Subject, trial: Trial, convention: Convention, **known: Any) -> Row:
@@ -110,7 +111,11 @@ def trial_row(
     diagnosis = " ".join(
         f"[{c.fault.name}] {c.text}. Cure: {c.fault.cure}." for c in failure.causes
     )
-    details = {"convention": named, "diagnosis": diagnosis or None, "detail": failure.mismatch.text}
+    details: Row = {
+        "convention": named,
+        "diagnosis": diagnosis or None,
+        "detail": failure.mismatch.text,
+    }
     if _is_allowed(subject, failure.causes):
         return check_row(*keys, "pass", **details)
     status = "error" if failure.mismatch.kind == "error" else "fail"
@@ -211,7 +216,7 @@ def _findings(
         severities = {_severity(subject, failure, diagnoser.convention) for failure in members}
         if isinstance(cause, Cause):
             severities = {"extreme"} if cause.is_extreme else severities
-            named = {"name": cause.fault.name, "cause": cause.text, "cure": cause.fault.cure}
+            named: Row = {"name": cause.fault.name, "cause": cause.text, "cure": cause.fault.cure}
         else:
             text = "it raises an error" if cause == "error" else "no known fault gives its numbers"
             named = {"name": None, "cause": text, "cure": None}

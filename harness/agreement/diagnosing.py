@@ -196,7 +196,7 @@ class Diagnoser:
         ordinary = [item for item in in_value if not faults[item[0]].is_extreme]
         stages = [(first, singles), (first, fitted)]
         stages += [(other, singles) for other in others if other != first and not self.known]
-        stages += [(first, lambda: combinations(ordinary, 2))] if self.fruitless < 2 else []  # type: ignore[list-item]
+        stages += [(first, lambda: combinations(ordinary, 2))] if self.fruitless < 2 else []
         for self.convention, starts in stages:
             if found := complete(starts()):
                 return max(found, key=self._merit) if len(found) > 1 else found[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harness.cases import Case
-from harness.errors import Unsupported
+from harness.errors import Unsupported, UsageError
 from harness.losses.base import Convention, Expected
 from harness.precision import ROUNDING, Precision, coarsest, loss_dtype
 from harness.subjects.loading import describe_error
@@ -41,6 +41,8 @@ def attempt(subject: Subject, case: Case) -> Trial:
             return Trial(case, subject.evaluate(case))
     except Unsupported as reason:
         return Trial(case, unsupported=str(reason))
+    except UsageError:
+        raise
     except MemoryError:
         return Trial(case, error="it ran out of memory")
     except (Exception, SystemExit) as error:

@@ -5,11 +5,11 @@ such boundary in each run, where independent random draws would miss most of the
 """
 
 from collections.abc import Callable, Iterator
-from itertools import chain, zip_longest
+from itertools import chain, count, zip_longest
 
 import numpy as np
 
-from harness.cases import LAYOUTS, Case
+from harness.cases import LAYOUTS, Case, shape_text
 from harness.losses.base import Loss
 from harness.losses.shrinking import shorter_ranges
 
@@ -19,10 +19,13 @@ _MOST_SHRINKING_TRIES = 250
 
 
 def explorations(loss: Loss, rng: np.random.Generator, classes: int | None) -> Iterator[Case]:
+    numbers = count(1)
+
     def draw(*shape: int) -> Case:
         shape = (shape[0], classes or shape[1], *shape[2:])
         case = loss.explore(rng, shape)
-        return case.but(name=f"search-{'x'.join(map(str, shape))}", is_unusual=len(shape) > 2)
+        name = f"search-{next(numbers)}-{shape_text(shape)}"  # a shape may come up twice
+        return case.but(name=name, is_unusual=len(shape) > 2)
 
     def bare(case: Case) -> Case:
         """Without settings, which the code may not offer, and with the labels in any class."""

@@ -35,7 +35,7 @@ def request_options(
         Names,
         Argument(
             metavar="[IMPL]...",
-            help="A registered name, file.py:Name or package.module:Name. Default: the built-in ones.",
+            help="A registered name, file.py:Name or module:Name. Default: the built-in ones.",
         ),
     ] = None,
     loss: Annotated[str | None, Option(help="focal, sigmoid-focal or cross-entropy.")] = None,
@@ -127,7 +127,9 @@ def with_request_options(command: Callable[..., None]) -> Callable[..., None]:
             for name, value in values.items()
             if value is not None and value is not False and value != []
         }
-        command(options=options, **given)
+        from harness.project_settings import with_project_settings
+
+        command(options=with_project_settings(options, given), **given)
 
     required = [parameter for parameter in own if parameter.default is parameter.empty]
     parameters = [*required, *shared.values(), *own[len(required) :]]

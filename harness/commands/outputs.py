@@ -46,11 +46,15 @@ def write_reproducers(result: Result, folder: Path) -> None:
             finding["reproducer_file"] = str(path)
 
 
-def finish(result: Result, json_path: Path | None, html_path: Path | None) -> NoReturn:
+def finish(
+    result: Result, json_path: Path | None, html_path: Path | None, journal: Path | None = None
+) -> NoReturn:
     if result.document["command"] != "regress":  # which leaves the working tree alone
         write_reproducers(result, files.REPORTS / "reproducers")
     if json_path:
         result.save_json(json_path)
+    if journal and not result.document["interrupted"]:
+        journal.unlink(missing_ok=True)
     terminal.print_result(result.document)
     write_pages(result, json_path, html_path)
     raise typer.Exit(_INTERRUPTED if result.document["interrupted"] else result.exit_status)

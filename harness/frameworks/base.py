@@ -86,7 +86,7 @@ class Framework(ABC):
         """A GPU's `name`, `memory_bytes` and `cache_bytes`."""
         raise NotImplementedError
 
-    def place(self, built: object) -> None:
+    def place(self, built: object) -> None:  # noqa: B027
         """Moves a module's own tensors to the device."""
 
     def hosting(self) -> AbstractContextManager[Any]:

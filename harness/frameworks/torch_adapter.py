@@ -28,7 +28,9 @@ class Adapter(Framework):
         torch.set_num_threads(count)
 
     def tensor(self, values: np.ndarray, dtype: str | None = None) -> Tensor:
-        return torch.tensor(values, dtype=dtype and getattr(torch, dtype), device=self.device)
+        return torch.tensor(
+            values, dtype=getattr(torch, dtype) if dtype else None, device=self.device
+        )
 
     def array(self, tensor: Tensor) -> np.ndarray:
         host = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -93,6 +95,7 @@ class Adapter(Framework):
             "name": found.name,
             "memory_bytes": found.total_memory,
             "cache_bytes": found.L2_cache_size,
+            "count": torch.cuda.device_count(),
             "cuda": torch.version.cuda,
         }
 

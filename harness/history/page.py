@@ -24,8 +24,8 @@ def verdict(history: History, changes: Changes) -> str:
         worst = changes.regressions[0]
         run, count = worst.line.runs[worst.after], len(changes.regressions)
         sentences.append(
-            f"{count} regression{'s' * (count > 1)}; the worst, {formatting.times(worst.factor)} in "
-            f"{worst.line.cell}, came with {run.commit[:8]} {run.subject}".rstrip(" .")
+            f"{count} regression{'s' * (count > 1)}; the worst, {formatting.times(worst.factor)} "
+            f"in {worst.line.cell}, came with {run.commit[:8]} {run.subject}".rstrip(" .")
             + "."
         )
     if changes.too_short or not total:

@@ -45,7 +45,7 @@ def loss_suite(
     start from the commit that asv has checked out.
     """
     request = make_request(code, options)
-    loss = request.loss or losses.DEFAULT
+    loss = request.stated_loss or losses.DEFAULT
     sources = {source.name: source for source in sources_for(request, loss)}
     settings = request.settings(losses.named(loss))
     dtype = next(iter(request.dtypes), "float32")

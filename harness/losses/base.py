@@ -66,7 +66,7 @@ class SuiteCell(NamedTuple):
 
 class Loss(ABC):
     name: str
-    defaults: Mapping[str, Any]
+    defaults: ClassVar[Mapping[str, Any]]
     """Each setting, with its default."""
     takes_labels: bool
     """Whether the target holds class indices, and not one number for each logit."""
@@ -76,6 +76,9 @@ class Loss(ABC):
     """What other people call the settings, the likeliest first."""
     usual_constants: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
     """The values that code tends to build in when it does not offer a setting."""
+    switched_off: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+    """What code may want in place of a setting's None."""
+    knows_its_values = True
     marks: tuple[str, ...] = ()
     """Settings whose presence in a signature points to this loss."""
     name_pattern: str = "$^"
@@ -112,6 +115,10 @@ class Loss(ABC):
     @abstractmethod
     def validate(self, case: Case) -> None:
         """Raises ValueError or TypeError for a user's data or settings that the loss refuses."""
+
+    def obstacle(self, case: Case) -> str | None:
+        """Why the reference cannot judge this case."""
+        return None
 
     def simplifications(self, case: Case) -> Iterator[Case]:
         """Smaller cases that only this loss knows how to make, the boldest first."""

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from harness.losses.base import Chunk
 from harness.precision import ROUNDING, UNDERFLOW, Precision
 
 ROUNDINGS = 8
@@ -66,12 +67,41 @@ def softmax(logits: np.ndarray, labels: np.ndarray, precision: Precision) -> Sof
     return stats
 
 
+def kept_labels(
+    target: np.ndarray, view: tuple[int, ...], ignore_index: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Labels shaped `(N, 1, S)`, with 0 where they are ignored, and where they are not."""
+    labels = target.astype(np.int64).reshape(view[0], 1, view[2])
+    kept = labels != ignore_index
+    return np.where(kept, labels, 0), kept
+
+
+def probability_drift(stats: Softmax, precision: Precision) -> np.ndarray:
+    """How far any of a position's honest probabilities may be off."""
+    step = ROUNDINGS * ROUNDING[precision.loss]
+    return np.exp(-stats.log_total) * (stats.slack + step * stats.log_total) + step
+
+
+def kept_chunk(
+    index: Any, gradient: np.ndarray, tolerance: np.ndarray, kept: np.ndarray, precision: Precision
+) -> Chunk:
+    """Part of a gradient with its positions' tolerance, and exact zeros where they are ignored."""
+    if not kept[index].all():
+        gradient = np.where(kept[index], gradient, 0)
+    allowed = np.where(kept[index], tolerance[index], 0)
+    return Chunk(index, gradient, stored(gradient, allowed, precision))
+
+
+def summation_error(count: int, precision: Precision) -> float:
+    """Relative, for a sum of that many numbers of one sign."""
+    return min(2 * math.sqrt(count), _MOST_SUM_ROUNDINGS) * precision.sum_rounding
+
+
 def reduced(
     losses: np.ndarray, tolerances: np.ndarray, divisor: float, precision: Precision
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sum of the losses over `divisor`, with its tolerance."""
-    additions = min(2 * math.sqrt(losses.size), _MOST_SUM_ROUNDINGS)
-    relative = ROUNDINGS * ROUNDING[precision.loss] + additions * precision.sum_rounding
+    relative = ROUNDINGS * ROUNDING[precision.loss] + summation_error(losses.size, precision)
     tolerance = (tolerances.sum() + relative * np.abs(losses).sum()) / divisor
     return np.array(losses.sum() / divisor), np.array(tolerance + UNDERFLOW[precision.loss])
 

@@ -50,6 +50,15 @@ def _avoiding_255(labels: np.ndarray) -> np.ndarray:
     return np.where(labels == 255, 254, labels)
 
 
+def random_batch(shape: tuple[int, ...], dtype: str, rng: np.random.Generator) -> Case:
+    logits = rng.standard_normal(shape, np.float64 if dtype == "float64" else np.float32)
+    labels = _avoiding_255(rng.integers(shape[1], size=(shape[0], 1, *shape[2:])))
+    # As in training, the model already favours the right class in some positions.
+    boost = rng.choice([0, 1, 3], labels.shape)
+    np.put_along_axis(logits, labels, np.take_along_axis(logits, labels, 1) + boost, 1)
+    return Case("random", rounded(logits, dtype), labels[:, 0], dtype)
+
+
 class LabelledLoss(Loss):
     takes_labels = True
     weights_setting: str
@@ -74,17 +83,12 @@ class LabelledLoss(Loss):
         settings: Mapping[str, Any],
         ignored: float = 0.0,
     ) -> Case:
-        logits = rng.standard_normal(shape, np.float64 if dtype == "float64" else np.float32)
-        labels = _avoiding_255(rng.integers(shape[1], size=(shape[0], 1, *shape[2:])))
-        # As in training, the model already favours the right class in some positions.
-        boost = rng.choice([0, 1, 3], labels.shape)
-        np.put_along_axis(logits, labels, np.take_along_axis(logits, labels, 1) + boost, 1)
-        labels = labels[:, 0]
+        case = random_batch(shape, dtype, rng)
         if ignored:
             settings = {"ignore_index": self.defaults["ignore_index"], **settings}
-            marked = rng.permutation(labels.size)[: max(1, int(labels.size * ignored))]
-            np.put(labels, marked, settings["ignore_index"])
-        return Case("random", rounded(logits, dtype), labels, dtype, settings)
+            marked = rng.permutation(case.target.size)[: max(1, int(case.target.size * ignored))]
+            np.put(case.target, marked, settings["ignore_index"])
+        return case.but(settings=settings)
 
     def cases(self, dtype: str, rng: np.random.Generator, classes: int | None) -> Iterator[Case]:
         yield from golden.cases(self.name, dtype)
@@ -125,7 +129,7 @@ class LabelledLoss(Loss):
         if outside.size:
             raise arguments.label_error(int(outside[0]), classes, ignore_index)
         if (weights := self.setting(case, self.weights_setting)) is not None:
-            arguments.weights_per_class(weights, classes)
+            arguments.weights_per_class(weights, classes, self.weights_setting)
 
     def simplifications(self, case: Case) -> Iterator[Case]:
         ignore_index, weights = self.setting(case, "ignore_index"), self.weights_setting
@@ -136,7 +140,7 @@ class LabelledLoss(Loss):
             labels = np.clip(case.target.astype(np.int64), kept.start, kept.stop - 1) - kept.start
             labels = np.where(case.target == ignore_index, case.target, labels)
             fewer = case.but(logits=case.logits[:, kept].copy(), target=labels)
-            if np.ndim(case.settings.get(weights)):
+            if np.ndim(self.setting(case, weights)):
                 fewer = fewer.with_settings(**{weights: case.settings[weights][kept]})
             yield fewer
 
@@ -173,6 +177,9 @@ class LabelledLoss(Loss):
         for settings in self.variations():
             name = "-".join(f"{key}-{value}" for key, value in settings.items())
             yield draw(name.replace("_", "-"), (13, 7), **settings)
+            if self.weights_setting not in settings:
+                name = f"everything-{name}".replace("_", "-")
+                yield draw(name, (19, 301), True, ignored=0.3, **settings)
         for layout in LAYOUTS[1:]:
             shape = (2, 7, 5, 9) if layout == "classes-last" else (19, 301)
             yield draw(f"{layout}-view", shape).but(layout=layout)

@@ -80,12 +80,35 @@ class _Gate:
     def __init__(self, stage: Stage, sides: Mapping[str, Tree], result: Result) -> None:
         self._stage, self._sides, self._result = stage, sides, result
         self._request, self._seeds = stage.request, itertools.count(stage.request.seed * 10**6)
-        self._loss = stage.request.loss or losses.DEFAULT
+        self._reference = stage.request.stated_loss if stage.request.reference else None
+        if self._reference and isinstance(self._reference.location, str):
+            # The working tree's reference judges both sides.
+            where, member = split_location(self._reference.location)
+            where = str(Path(where).resolve()) if where.endswith(".py") else where
+            self._reference = replace(
+                self._reference, location=":".join(filter(None, (where, member)))
+            )
+        self._loss = self._reference or self._find_loss()
+
+    def _find_loss(self) -> str:
+        """As the base's code shows it, so that a change cannot pass by becoming another loss."""
+        request = self._request
+        named = [
+            self._inside(name)
+            for name in request.implementations
+            if ":" in name or name.endswith(".py")
+        ]
+        stage = replace(self._stage, request=replace(request, implementations=named))
+        return stage.loss(partial(self.new_runner, BASE))
 
     def new_runner(self, side: str) -> Runner:
         runner = Runner(self._stage.nursery)
         runner.call(
-            trees.enter, self._sides[side], next(self._seeds), seconds=time_limit(None, None)
+            trees.enter,
+            self._sides[side],
+            next(self._seeds),
+            self._reference,
+            seconds=time_limit(None, None),
         )
         return runner
 
@@ -93,6 +116,8 @@ class _Gate:
         """Checks both sides, and returns what can be timed."""
         sources = {side: self._sources(side) for side in SIDES}
         names = list(dict.fromkeys(name for side in SIDES for name in sources[side]))
+        if not names and self._result.document["notes"]:
+            raise UsageError(self._result.document["notes"][-1]["text"])
         if not names:
             raise UsageError("name the code to compare, as in: regress main my_losses.py:FocalLoss")
         steps = list(itertools.product(names, self._stage.devices))
@@ -105,7 +130,7 @@ class _Gate:
             present = {side: sources[side][name] for side in SIDES if name in sources[side]}
             checked = {
                 side: self._stage.check(
-                    source, self._loss, device, (), partial(self.new_runner, side)
+                    source, self._loss, device, False, partial(self.new_runner, side)
                 )
                 for side, source in present.items()
             }

@@ -152,8 +152,9 @@ class Experiment:
             for side, runner in self._runners.items():
                 stack.enter_context(runner.resumed())
                 runner.send(job, *arguments(side))
-            for self._acting, runner in self._runners.items():
-                answers[self._acting] = runner.receive(self._limit(pairing))
+            for side, runner in self._runners.items():
+                self._acting = side
+                answers[side] = runner.receive(self._limit(pairing))
         return answers
 
     def _limit(self, pairing: Pairing) -> float:

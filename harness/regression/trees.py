@@ -7,7 +7,9 @@ import random
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from harness import losses
 from harness.errors import UsageError
 from harness.runner.jobs import Session
 from harness.subjects import resolving
@@ -32,8 +34,10 @@ class Tree:
         return (self.folder / "implementations" / "catalogue.py").exists()
 
 
-def enter(session: Session, tree: Tree, seed: int) -> None:
+def enter(session: Session, tree: Tree, seed: int, reference: Any) -> None:
     sys.dont_write_bytecode = True
+    if reference:  # before the paths change
+        getattr(losses.named(reference), "judge", None)
     if tree.has_built_ins:
         for name in [name for name in sys.modules if name.partition(".")[0] in _OWN_PACKAGES]:
             del sys.modules[name]

@@ -13,8 +13,10 @@ from harness.report.summary import Summary
 from harness.report.tables import Table
 from harness.templates import render
 
-_MARKED = ("pass", "fail", "error", "unsupported", "right", "wrong", "breaks", "does")
-_MARKED += ("slower", "faster", "same", "unclear")
+_MARKED = (
+    *("pass", "fail", "error", "unsupported", "right", "wrong", "breaks", "does"),
+    *("slower", "faster", "same", "unclear"),
+)
 _MOST_ROWS = 1000
 
 
@@ -51,12 +53,17 @@ def by_machine(document: Mapping[str, Any]) -> dict[str, Summary]:
 
 
 def tables_page(
-    title: str, verdict: str, shown: Sequence[Table], documents: Sequence[Mapping[str, Any]]
+    title: str,
+    verdict: str,
+    shown: Sequence[Table],
+    documents: Sequence[Mapping[str, Any]],
+    drawn: Sequence[plots.Plot] = (),
 ) -> str:
     machines = [environment_table(document["environment"]) for document in documents]
     return render(
         "tables.html.jinja",
         name=title,
+        drawn=drawn,
         verdict=verdict,
         shown=[*shown, *machines],
         table_html=table_html,

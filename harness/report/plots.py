@@ -28,7 +28,7 @@ class Plot(NamedTuple):
 
 @contextmanager
 def style() -> Iterator[None]:
-    settings = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9.5}
+    settings: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9.5}
     with sns.axes_style("whitegrid"), mpl.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser supplies the font
         yield

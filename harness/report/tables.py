@@ -95,12 +95,8 @@ def against_peers(summary: Summary) -> list[Table]:
     for standing in summary.timed:
         rows = [row for row in standing.rows() if "peer_ratio" in row]
         is_ahead = any(row["peer_ratio"] > 1 for row in rows)
-        if (
-            not rows
-            or not (is_ahead or standing.entry.get("named"))
-            or standing.entry.get("peer")
-            or standing.entry.get("rival")
-        ):
+        is_rival = standing.entry.get("peer") or standing.entry.get("rival")
+        if not rows or is_rival or not (is_ahead or standing.entry.get("named")):
             continue
         forwards = {formatting.cell_key(row): row for row in standing.rows(FORWARD)}
         lines = [

@@ -33,7 +33,7 @@ class RunnerFailed(Exception):
 class Nursery:
     """Forks runners that all have the same thread count."""
 
-    def __init__(self, threads: int, memory_bytes: int) -> None:
+    def __init__(self, threads: int, memory_bytes: int, folder: Path | None = None) -> None:
         self.threads, self.memory_bytes = threads, memory_bytes
         environment = dict(os.environ)
         # Importing Paddle leaves OMP_NUM_THREADS=1 behind, so an inherited value means nothing.
@@ -48,6 +48,7 @@ class Nursery:
                 [sys.executable, "-c", start, str(theirs.fileno()), *paths],
                 pass_fds=[theirs.fileno()],
                 env=environment,
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,

@@ -11,6 +11,7 @@ from harness.agreement.checking import Checked, Row, check_row
 from harness.cells import Cell
 from harness.errors import Unsupported
 from harness.losses.base import Convention
+from harness.subjects.choosing import choose_loss
 from harness.subjects.opening import open_subject
 from harness.subjects.source import Source
 from harness.subjects.subject import Subject
@@ -50,6 +51,11 @@ def gpu(session: Session) -> dict[str, Any] | str:
 
 def obstacle(session: Session, framework: str, device: str) -> str | None:
     return frameworks.named(framework, device).obstacle()
+
+
+def loss_of(session: Session, source: Source, device: str) -> str:
+    session.report_progress("loading")
+    return choose_loss(source, device)
 
 
 def check(

@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
@@ -71,9 +71,9 @@ class Callee:
 
 def inspect_callee(found: Any, method: str | None, name: str) -> Callee:
     """A factory's call is still unknown afterwards: `learn_call` it from what it builds."""
-    if inspect.isclass(found) and inspect.ismethod(getattr(found, "apply", None)):
+    if inspect.ismethod(apply := getattr(found, "apply", None)) and inspect.isclass(found):
         # An autograd function takes no keywords, so its settings keep their defaults.
-        return Callee(name, found.apply, call_parameters={})
+        return Callee(name, apply, call_parameters={})
     if not inspect.isclass(found) and _takes_two_tensors(entry_of(found)):
         callee = Callee(name, found)
         callee.learn_call(entry_of(found))
@@ -108,7 +108,7 @@ def is_candidate(value: Any) -> bool:
     return is_factory or _takes_two_tensors(value, skip=names[:1] == ["self"])
 
 
-def likely_frameworks(found: Any) -> list[str]:
+def likely_frameworks(found: Any) -> Sequence[str]:
     """Those that its classes or its module's globals come from, else both."""
     found = inspect.unwrap(getattr(found, "func", found))
     kind = found if inspect.isclass(found) else type(found)

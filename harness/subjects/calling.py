@@ -51,6 +51,8 @@ class Calling:
     """"axis 1", "classes last", "2-D only" or "4-D only"."""
     names: Mapping[str, str] = field(default_factory=dict)
     """The parameter for each plain setting that is offered."""
+    nones: Mapping[str, Any] = field(default_factory=dict)
+    """What to pass for a plain setting that is None."""
     reductions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The keywords for each reduction that is offered."""
     weights: Weights = field(default_factory=Weights)
@@ -72,9 +74,9 @@ class Calling:
         if self.input != "logits":
             _check_probabilities_survive(loss, case, self.input)
         asked = dict(case.settings)
-        if "ignore_index" in asked and "ignore_index" not in {*self.names, *self.constants}:
-            if np.any(case.target == asked.pop("ignore_index")):
-                raise Unsupported("it offers no ignore_index")
+        is_lacking = "ignore_index" in asked.keys() - self.names.keys() - self.constants.keys()
+        if is_lacking and np.any(case.target == asked.pop("ignore_index")):
+            raise Unsupported("it offers no ignore_index")
         settings = {name: self._resolved(loss, name, asked, classes) for name in loss.defaults}
         if self.labels == "one-hot" and np.any(case.target == settings.get("ignore_index")):
             raise Unsupported("a one-hot target has no ignored label")
@@ -93,6 +95,8 @@ class Calling:
             return self._resolved_weights(name, value, name in asked, classes)
         if name in self.names:
             if (name, value) in self.refused:
+                if name not in asked and value is None:
+                    return loss.usual_constants[name][1]
                 raise Unsupported(f"it refuses {name}={value}")
             return value
         constant = self.constants.get(name, loss.defaults[name])
@@ -118,7 +122,12 @@ class Calling:
     def invocation(self, loss: Loss, case: Case) -> Invocation:
         """The arguments for a case that has been adapted."""
         logits, axis = self.arranged(case.logits)
-        keywords = {name: case.settings[setting] for setting, name in self.names.items()}
+        keywords = {
+            name: self.nones.get(setting)
+            if case.settings[setting] is None
+            else case.settings[setting]
+            for setting, name in self.names.items()
+        }
         if "reduction" in case.settings:
             reduction = case.settings["reduction"]
             keywords |= self.reductions.get(reduction, {"reduction": reduction})

@@ -1,6 +1,7 @@
 """Opens a source: loads its code and learns how to call it."""
 
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 from harness import frameworks
@@ -18,6 +19,10 @@ _FORM_ERRORS = (TypeError, RuntimeError, IndexError, ValueError, AssertionError,
 
 
 def load(source: Source, device: str) -> tuple[Any, Callee]:
+    if source.registration:
+        module, attribute = source.location.split(":")
+        found = getattr(import_module(module), attribute)
+        return found, Callee(source.name, found, catch_all="call")
     if not isinstance(source.location, str):
         return source.location, inspect_callee(source.location, None, source.name)
     with frameworks.named("torch", device).hosting():
@@ -29,7 +34,12 @@ def open_subject(source: Source, loss: Loss, device: str) -> Subject:
     """Raises `Unsupported`, `UsageError`, or whatever the code itself raises."""
     if obstacle := source.obstacle(device):
         raise Unsupported(obstacle)
-    found, callee = load(source, device)
+    try:
+        found, callee = load(source, device)
+    except (ImportError, RuntimeError, OSError) as error:
+        if source.is_("peer"):  # such as torchvision beside a PyTorch that it was not built for
+            raise Unsupported(f"it does not import: {loading.describe_error(error)}") from error
+        raise
     chosen = source.registration.get("framework") or source.overrides.framework
     failures = []
     for name in [chosen] if chosen else likely_frameworks(found):
@@ -37,8 +47,7 @@ def open_subject(source: Source, loss: Loss, device: str) -> Subject:
         if obstacle := framework.obstacle():
             raise Unsupported(obstacle)
         if source.registration:
-            native = Callee(source.name, found, catch_all="call")
-            return Subject(source, loss, framework, native, native_calling(loss))
+            return Subject(source, loss, framework, callee, native_calling(loss))
         subject = Subject(source, loss, framework, callee, Calling())
         try:
             with framework.hosting():
@@ -46,8 +55,8 @@ def open_subject(source: Source, loss: Loss, device: str) -> Subject:
         except NeverRan as failure:
             failures.append(failure)
 
-    error = failures[0].error
-    if isinstance(error, WrongType) or not isinstance(error, _FORM_ERRORS) or "fluid" in str(error):
-        raise error
+    first = failures[0].error
+    if isinstance(first, WrongType) or not isinstance(first, _FORM_ERRORS) or "fluid" in str(first):
+        raise first
     settings = ", ".join(f"{name}={value!r}" for name, value in loss.defaults.items())
     raise unworkable(callee.name, failures[0], settings)

@@ -53,15 +53,20 @@ class Prober:
         self._find_refusals()
         return self.calling
 
-    def run(self, calling: Calling, case: Case | None = None, **settings: Any) -> np.ndarray | None:
+    def run(
+        self, calling: Calling, case: Case | None = None, /, **settings: Any
+    ) -> np.ndarray | None:
         """The value, or None if the call raised."""
         subject = replace(self.subject, calling=calling)
         try:
             call = Call(subject, subject.adapt((case or self.plain).with_settings(**settings)))
             logits = subject.framework.in_layout(subject.framework.leaf(call.logits), "contiguous")
             return call.value(call.function(logits, call.target))
-        except Unsupported:
+        except Unsupported as reason:
+            self.errors.append(ValueError(reason))
             return None
+        except UsageError:
+            raise
         except (Exception, SystemExit) as error:
             self.errors.append(error)
             return None
@@ -77,12 +82,18 @@ class Prober:
     def _forms(self) -> Iterator[Calling]:
         names = self.subject.callee.tensor_names
         looks_swapped = bool(names and _TARGET_NAMES.fullmatch(names[0].lower()))
-        labels = ("as given", "column", "one-hot") if self.loss.takes_labels else ("as given",)
-        for target_first, dimensions, form, weights in product(
+        labels = ("as given", "one-hot", "column") if self.loss.takes_labels else ("as given",)
+        off = {k: v for k, v in self.loss.switched_off.items() if k in self.calling.names}
+        nones: list[dict[str, Any]] = [
+            {"nones": dict(zip(off, values, strict=True))} for values in product(*off.values())
+        ]
+        nones += [{"refused": tuple((name, None) for name in off)}] if off else []
+        for target_first, dimensions, form, weights, none in product(
             (looks_swapped, not looks_swapped),
             ("axis 1", "4-D only"),
             labels,
             signatures.ways_to_be_unweighted(self.subject, self.calling),
+            nones,
         ):
             yield replace(
                 self.calling,
@@ -90,6 +101,7 @@ class Prober:
                 dimensions=dimensions,
                 labels=form,
                 weights=weights,
+                **none,
             )
 
     def _kinds(self) -> tuple[str, ...]:
@@ -127,11 +139,13 @@ class Prober:
             for name, values in self.loss.usual_constants.items()
             if not signatures.is_offered(self.subject, name) and name not in self.calling.constants
         }
-        found = []
+        found: list[tuple[dict[str, Any], float]] = []
+        if not self.loss.knows_its_values or self.loss.obstacle(case):
+            return found
         for values in product(*hidden.values()):
             constants = dict(zip(hidden, values, strict=True))
             settings = {**self.calling.constants, **constants}
-            conventions = self.loss.possible_conventions() if any(settings.values()) else [()]
+            conventions = self.loss.possible_conventions()
             for convention, reduction in product(conventions, ("mean", "sum")):
                 reducing = {"reduction": reduction} if "reduction" in self.loss.defaults else {}
                 probe = case.with_settings(**settings | reducing)
@@ -146,6 +160,8 @@ class Prober:
 
     def _with_fitting_input(self, running: list[Calling]) -> Calling:
         """The first form that runs, fed the kind of input on which a sure hit costs nothing."""
+        if len({calling.input for calling in running}) == 1:
+            return running[0]
         if self.loss.takes_labels:
             is_hit = np.arange(self.classes) == self.plain.target[:, None]
         else:
@@ -287,11 +303,13 @@ class Prober:
             self.calling = replace(self.calling, dimensions="2-D only")
 
     def _find_refusals(self) -> None:
-        refused = []
+        refused = list(self.calling.refused)
         for name, values in self.loss.usual_constants.items():
             for value in (0.0, *values) if name in self.calling.names else ():
-                if self.run(self.calling, **{name: value}) is None and isinstance(
-                    self.errors[-1], _DELIBERATE
+                if (
+                    value is not None
+                    and self.run(self.calling, **{name: value}) is None
+                    and isinstance(self.errors[-1], _DELIBERATE)
                 ):
                     refused.append((name, value))
         self.calling = replace(self.calling, refused=tuple(refused))

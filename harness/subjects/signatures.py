@@ -45,7 +45,7 @@ def first_guess(subject: Subject) -> Calling:
         elif offered and setting != loss.weights_setting and offered[0] not in given:
             names[setting] = offered[0]
         elif not offered:
-            constants |= _held_by_instance(subject, setting)
+            constants |= held_by_instance(subject, setting)
 
     count_name = next((name for name in callee.parameters if CLASS_COUNT.fullmatch(name)), None)
     weights = constants.get(loss.weights_setting or "")
@@ -98,13 +98,13 @@ def reduction_keywords(subject: Subject) -> list[tuple[str | None, Mapping[str, 
     return [(None, keywords) for keywords in tries]
 
 
-def _held_by_instance(subject: Subject, setting: str) -> dict[str, Any]:
+def held_by_instance(subject: Subject, setting: str) -> dict[str, Any]:
     """A module that is already built shows its settings as attributes."""
     held = subject.callee.call
     if subject.callee.is_built or inspect.isfunction(held):
         return {}
     for spelling in subject.loss.spellings.get(setting, (setting,)):
-        value = getattr(getattr(held, "__self__", held), spelling, None)
+        value: Any = getattr(getattr(held, "__self__", held), spelling, None)
         if hasattr(value, "tolist"):
             value = np.squeeze(value.tolist()).tolist()
         if isinstance(value, int | float | list | tuple):
@@ -117,7 +117,7 @@ def _learn_factory(subject: Subject, calling: Calling) -> None:
     callee, defaults = subject.callee, subject.loss.defaults
     keywords = {name: defaults[setting] for setting, name in calling.names.items()}
     required = [name for name, p in callee.parameters.items() if p.default is Parameter.empty]
-    usual = {calling.class_count_name: calling.classes or 5, **_MEAN}
+    usual: dict[Any, Any] = {calling.class_count_name: calling.classes or 5} | _MEAN
     keywords |= {name: usual.get(name) for name in required if name not in keywords}
     built = callee.call(**callee.split(keywords | dict(calling.extra))[0])
     if not callable(built):

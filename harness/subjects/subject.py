@@ -1,4 +1,4 @@
-"""A subject: loaded code that can be called on any case, and the call that checks and timers share."""
+"""A subject: loaded code that can be called on any case. Checks and timers share its `Call`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from harness.cases import Case
+from harness.errors import Unsupported
 from harness.frameworks.base import Framework, Tensor
 from harness.losses.base import Loss
 from harness.subjects.callee import Callee
@@ -40,6 +41,8 @@ class Subject:
     """What checks have found out and need again."""
 
     def adapt(self, case: Case) -> Case:
+        if obstacle := self.loss.obstacle(case):
+            raise Unsupported(obstacle)
         return self.calling.adapt(self.loss, case)
 
     def evaluate(self, case: Case) -> Outcome:
@@ -58,6 +61,8 @@ class Subject:
             leaf = framework.leaf(call.logits)
             logits = framework.in_layout(leaf, case.layout)
         inputs = {"logits": logits, "target": call.target, **call.tensors}
+        if self.source.is_("overwrites_logits"):
+            del inputs["logits"]
         watched |= {name: (tensor, framework.array(tensor)) for name, tensor in inputs.items()}
         lists = {name: list(values) for name, values in call.lists.items()}
 

@@ -1,5 +1,7 @@
 """The Jinja templates. Those for HTML escape every value."""
 
+import json
+import shlex
 from functools import cache
 from typing import Any
 
@@ -16,7 +18,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["python"] = repr
+    environment.filters |= {"python": repr, "json": json.dumps, "shell": shlex.join}
     return environment
 
 

@@ -54,14 +54,20 @@ class Timed(ABC):
         self.queue(pass_, calls)
         self.framework.wait()
 
+    def restore(self) -> None:  # noqa: B027
+        """Undoes what the calls have done to their inputs."""
+
     def measure(self, pass_: str, calls: int) -> Block:
         gc.disable()
         try:
+            self.restore()
             self.framework.wait()
             start = time.perf_counter()
             self.run(pass_, calls)
             wall = (time.perf_counter() - start) / calls
             queued = min(calls, _MOST_QUEUED_CALLS)
+            if self.framework.device != "cpu":
+                self.restore()
             device = self.framework.device_seconds(
                 partial(self.queue, pass_, queued), wall * queued
             )
@@ -82,13 +88,16 @@ class TimedCall(Timed):
         self.framework = framework = subject.framework
         self.pool = framework.name if subject.source.registration else subject.source.name
         self._case, self._expected, self._allowed = case, expected, allowed
-        self._is_slow = False
+        self._is_slow, self._overwrites = False, subject.source.is_("overwrites_logits")
         self._is_small = case.logits.nbytes <= _LARGE_SHARE_OF_CACHE * cache_bytes
         # The first positions stand for the rest, which were checked before the timing began.
         self._sample = next(expected.chunks())
+        count = buffer_count(case, cache_bytes)
+        if self._overwrites and self._is_small:  # each call of a block needs its own
+            count, self._is_small = _MOST_QUEUED_CALLS, False
         with framework.hosting():
             self._call = call = Call(subject, case)
-            self._buffers = [self._new_buffer() for _ in range(buffer_count(case, cache_bytes))]
+            self._buffers = [self._new_buffer() for _ in range(count)]
             self._last = self._buffers[-1]
             self._turn = 0
             # The first call of all is on other numbers, which is what any cache would keep.
@@ -119,6 +128,10 @@ class TimedCall(Timed):
                 result.backward(upstream)
         self._last, self._result = logits, result
 
+    def restore(self) -> None:
+        for buffer in self._buffers if self._overwrites else ():
+            self.framework.overwrite(buffer, self._call.logits)
+
     def release(self) -> None:
         self.framework.clear_gradient(self._last)
         self._result = None
@@ -131,6 +144,7 @@ class TimedCall(Timed):
     def block(self, pass_: str, calls: int) -> Block:
         """Warms up on other numbers in the same memory, times, and checks the last result."""
         framework, count = self.framework, len(self._buffers)
+        calls = min(calls, count) if self._overwrites else calls
         with framework.hosting():
             if not self._is_slow:
                 if self._is_small:  # no one placement in memory is to decide
@@ -144,6 +158,7 @@ class TimedCall(Timed):
             block = self.measure(pass_, calls)
             if block.device is not None:  # a result left on a side stream is stale when read now
                 self._turn = count - 1
+                self.restore()
                 self.queue(pass_, 1)
         wrong = self._wrong(pass_)
         self._is_slow = block.wall > _SLOW_SECONDS

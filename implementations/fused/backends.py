@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from implementations.arguments import Settings
+from implementations.arguments import AnySettings
 
 HAS_TRITON = find_spec("triton") is not None
 
@@ -17,6 +17,7 @@ class Backend(Protocol):
 
     `labels` is contiguous int64, shaped like the positions. `weights` is contiguous, one per
     class and in the loss's dtype. The backend refuses values of either that are out of range.
+    For the sigmoid loss, `labels` is the dense target, and both tensors are contiguous.
     """
 
     def forward(
@@ -24,7 +25,7 @@ class Backend(Protocol):
         logits: Tensor,
         labels: Tensor,
         weights: Tensor | None,
-        settings: Settings,
+        settings: AnySettings,
         expects_backward: bool,
     ) -> tuple[Tensor, Any]:
         """The loss, and a head start for `backward` or None, such as an early gradient."""
@@ -34,7 +35,7 @@ class Backend(Protocol):
         logits: Tensor,
         labels: Tensor,
         weights: Tensor | None,
-        settings: Settings,
+        settings: AnySettings,
         upstream: Tensor,
         head_start: Any,
     ) -> Tensor:

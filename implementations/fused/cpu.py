@@ -13,11 +13,14 @@ _CPU = torch.device("cpu")
 
 
 class _TorchBinding(CpuBinding):
-    new_gradient = staticmethod(torch.empty_like)
+    new_gradient: Any = staticmethod(torch.empty_like)
     thread_count = staticmethod(torch.get_num_threads)
 
     def new_loss(self, logits: Tensor, shape: Any) -> Tensor:
         return torch.empty(shape, dtype=LOSS_DTYPES[logits.dtype], device=_CPU)
+
+    def dtype_name(self, tensor: Tensor) -> str:
+        return _DTYPE_NAMES[tensor.dtype]
 
     def layout(self, logits: Tensor, gradient: Tensor) -> tuple[Any, Any, Any, str]:
         return logits.shape, logits.stride(), gradient.stride(), _DTYPE_NAMES[logits.dtype]

@@ -5,14 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from implementations import gather
-from implementations.arguments import Settings
+from implementations import torch_composed
+from implementations.arguments import AnySettings
 from implementations.fused import backends
 
 
-def focal_loss(
-    logits: Tensor, labels: Tensor, weights: Tensor | None, settings: Settings
-) -> Tensor:
+def loss(logits: Tensor, labels: Tensor, weights: Tensor | None, settings: AnySettings) -> Tensor:
     if logits.requires_grad and torch.is_grad_enabled():
         return _apply(logits, (labels, weights, settings))
     return backends.for_tensor(logits).forward(logits, labels, weights, settings, False)[0]
@@ -28,28 +26,30 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def composed_gradient(
-    logits: Tensor, labels: Tensor, weights: Tensor | None, settings: Settings, upstream: Tensor
+    logits: Tensor, labels: Tensor, weights: Tensor | None, settings: AnySettings, upstream: Tensor
 ) -> Tensor:
     """The gradient from stock ops, which can itself be differentiated or batched."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Hooks on the logits belong to the outer backward pass, and would fire twice.
         alias = logits.view_as(logits)
-        loss = gather.focal_loss(alias, labels, alpha=weights, **settings._asdict())
-    return torch.autograd.grad(loss, alias, upstream, create_graph=create_graph)[0]
+        value = torch_composed.any_loss(alias, labels, weights, settings)
+    return torch.autograd.grad(value, alias, upstream, create_graph=create_graph)[0]
 
 
-class FusedFocalLoss(torch.autograd.Function):
+class FusedLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, rest: tuple[Tensor, Tensor | None, Settings]) -> Tensor:
+    def forward(
+        ctx: Any, logits: Tensor, rest: tuple[Tensor, Tensor | None, AnySettings]
+    ) -> Tensor:
         labels, weights, ctx.settings = rest
         # Checkpointing and offloading set these hooks to save memory: hold no gradient there.
         may_hold_gradient = torch._C._autograd._top_saved_tensors_default_hooks(False) is None
-        loss, ctx.head_start = backends.for_tensor(logits).forward(
+        value, ctx.head_start = backends.for_tensor(logits).forward(
             logits, labels, weights, ctx.settings, may_hold_gradient
         )
         ctx.save_for_backward(logits, labels, weights)
-        return loss
+        return value
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
@@ -66,4 +66,4 @@ class FusedFocalLoss(torch.autograd.Function):
 
 
 # `Function.apply` only adds the handling of `torch.func` transforms, which never come here.
-_apply = super(torch.autograd.Function, FusedFocalLoss).apply
+_apply = super(torch.autograd.Function, FusedLoss).apply

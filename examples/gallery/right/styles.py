@@ -82,7 +82,7 @@ def one_hot_loss(y_true, y_pred, gamma=2.0):
     return -((1 - p).clamp_min(1e-30) ** gamma * p.log()).mean()
 
 
-def half_precision_loss(logits, target):
+def half_precision_focal(logits, target):
     """Stays in the logits' dtype, with gamma built in and one loss per row."""
     surprise = F.cross_entropy(logits, target, reduction="none")
     return (1 - torch.exp(-surprise)) ** 2 * surprise

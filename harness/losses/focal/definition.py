@@ -45,7 +45,7 @@ class Focal(LabelledLoss):
         "mean-by-weight": "the mean divides by the kept weights, as PyTorch's cross-entropy does",
         "mean-over-classes": "the mean is over N x C, as in kornia and MONAI",
         "uniform-alpha": "a single alpha scales all classes alike, as in Keras",
-        "flipped-alpha": "a single alpha gives class 0 the weight 1 - alpha, as in kornia and MONAI",
+        "flipped-alpha": "a single alpha gives class 0 the weight 1 - alpha, like kornia and MONAI",
     }
     faults = faults.FAULTS
 
@@ -70,7 +70,8 @@ class Focal(LabelledLoss):
         )
 
     def validate(self, case: Case) -> None:
-        arguments.checked_settings(*(self.setting(case, key) for key in arguments.Settings._fields))
+        names = ("gamma", "reduction", "ignore_index")
+        arguments.checked_settings(*(self.setting(case, name) for name in names))
         super().validate(case)
 
     def possible_conventions(self) -> list[Convention]:

@@ -43,10 +43,7 @@ def imitate(
 
     def modulated(p: Tensor, log_p: Tensor) -> Tensor:
         miss = (1 - p + faults.get("epsilon-in-factor", 0)).abs()
-        if "naive-power" in faults:
-            miss = 1 - p
-        else:
-            miss = miss.clamp_min(torch.finfo(miss.dtype).tiny)
+        miss = 1 - p if "naive-power" in faults else miss.clamp_min(torch.finfo(miss.dtype).tiny)
         factor = miss**gamma
         return (factor.detach() if "detached" in faults else factor) * -log_p
 
@@ -71,7 +68,10 @@ def imitate(
         if "weighted-p" in faults:
             p = torch.exp(log_p * weight[:, None])
         losses = (modulated(p, log_p) * mask).sum(1)
-        if _acts(faults.get("by-position"), alpha):
+        if smoothing := settings.get("label_smoothing"):
+            uniform = -(_log_probabilities(rows, faults) * weights).mean(1)
+            losses = (1 - smoothing) * losses * weight + smoothing * uniform
+        elif _acts(faults.get("by-position"), alpha):
             losses = losses * weights
         elif "by-position-cycled" in faults:
             losses = losses * weights[torch.arange(len(losses)) % classes]

@@ -38,9 +38,7 @@ def expected(
     batch, classes, *spatial = logits.shape
     view = (batch, classes, math.prod(spatial))
     logits = logits.reshape(view)
-    labels = target.astype(np.int64).reshape(batch, 1, view[2])
-    kept = labels != ignore_index
-    labels = np.where(kept, labels, 0)
+    labels, kept = bounds.kept_labels(target, view, ignore_index)
     weight = np.where(kept, class_weights(alpha, classes, convention)[labels], 0)
 
     stats = bounds.softmax(logits, labels, precision)
@@ -82,11 +80,8 @@ def expected(
     scale = np.broadcast_to(upstream, (batch, *spatial)).reshape(labels.shape) / divisor
     row_slope = scale * weight * slope
     slope_spread = np.maximum(most_slope - slope, slope - least_slope)
-    probability_drift = np.exp(-stats.log_total) * (
-        stats.slack + bounds.ROUNDINGS * unit * stats.log_total
-    )
     row_tolerance = np.abs(scale * weight) * (
-        slope_spread * miss + most_slope * (probability_drift + bounds.ROUNDINGS * unit)
+        slope_spread * miss + most_slope * bounds.probability_drift(stats, precision)
     ) + bounds.underflow(precision, scale, weight)
 
     @np.errstate(all="ignore")
@@ -94,10 +89,7 @@ def expected(
         gradient = np.exp(logits[index] - stats.top[index] - stats.log_total[index])
         np.put_along_axis(gradient, labels[index], -miss[index], 1)
         gradient *= row_slope[index]
-        if not kept[index].all():
-            gradient = np.where(kept[index], gradient, 0)
-        allowed = np.where(kept[index], row_tolerance[index], 0)
-        return Chunk(index, gradient, bounds.stored(gradient, allowed, precision))
+        return bounds.kept_chunk(index, gradient, row_tolerance, kept, precision)
 
     def chunks() -> Iterator[Chunk]:
         return map(chunk, bounds.position_chunks(view))

@@ -36,8 +36,10 @@ from implementations.kernels.cpu.simd import (
 from implementations.kernels.cpu.transpose import columns_to_rows, rows_to_columns
 
 # Lines of `state`, which holds one number of each kind for every position of the tile.
-_TOP, _REST, _PICKED, _SCALE, _AT_TARGET = (line * MOST_TILE_POSITIONS for line in range(5))
-_STATE_BYTES, _LABELS_BYTES = 5 * 8 * MOST_TILE_POSITIONS, 8 * MOST_TILE_POSITIONS
+_TOP, _REST, _PICKED, _SPREAD, _SPREAD_TOP, _SCALE, _CUT, _AT_TARGET = (
+    line * MOST_TILE_POSITIONS for line in range(8)
+)
+_STATE_BYTES, _LABELS_BYTES = 8 * 8 * MOST_TILE_POSITIONS, 8 * MOST_TILE_POSITIONS
 
 
 @inlined
@@ -64,6 +66,7 @@ def run(
             store(state, _TOP + lane, full(zero, constant(zero, "lowest")))
             store(state, _REST + lane, zero)
             store(state, _PICKED + lane, zero)
+        weight_so_far = 0.0
 
         for low in range(0, classes, depth):
             height = min(depth, classes - low)
@@ -73,6 +76,10 @@ def run(
             else:
                 _read_tile(plan, logits, tile, first, count, low, height)
                 _raise_tops(plan, tile, 0, block, tile, state, count, low, height)
+            if job.smoothing:
+                weight_so_far += _add_spread(
+                    job, plan, tile, state, count, low, height, weight_so_far
+                )
             written, out = (gradient, out) if job.gradient and not streams else (logits, source)
             _exponentiate(
                 plan, tile, labels, state, count, low, height, logits, source, written, out
@@ -88,6 +95,7 @@ def run(
             if is_plane:
                 out = in_gradient + low * out_stride
                 _scale(
+                    job,
                     plan,
                     tile,
                     labels,
@@ -101,7 +109,7 @@ def run(
                     streams,
                 )
             else:
-                _scale(plan, tile, labels, state, count, low, height, tile, 0, block, False)
+                _scale(job, plan, tile, labels, state, count, low, height, tile, 0, block, False)
                 _write_tile(plan, gradient, tile, first, count, low, height)
     return total
 
@@ -132,6 +140,38 @@ def _raise_tops(
         store(state, _TOP + lane, top)
         if low > 0:
             store(state, _REST + lane, load(state, _REST + lane) * exp(earlier_top - top))
+
+
+@inlined
+def _weight_of(job: Job, tile: Pointer, index: int) -> float:
+    return pointer(job.weights, tile)[index] if job.weights else 1.0
+
+
+@apart
+def _add_spread(
+    job: Job,
+    plan: Any,
+    tile: Pointer,
+    state: Pointer,
+    count: int,
+    low: int,
+    height: int,
+    weight_so_far: float,
+) -> float:
+    """Adds the tile's `weight * (top - logit)` to each spread, and returns its classes' weight."""
+    weight_sum = 0.0
+    for lane in range(0, count, plan.lanes):
+        top, spread, weight_sum = load(state, _TOP + lane), zeros(tile), 0.0
+        for line in range(height):
+            weight = _weight_of(job, tile, low + line)
+            spread += (top - load(tile, line * plan.block + lane)) * weight
+            weight_sum += weight
+        if low > 0:
+            rise = top - load(state, _SPREAD_TOP + lane)
+            spread += load(state, _SPREAD + lane) + rise * weight_so_far
+        store(state, _SPREAD + lane, spread)
+        store(state, _SPREAD_TOP + lane, top)
+    return weight_sum
 
 
 @apart
@@ -185,17 +225,20 @@ def _finish(job: Job, state: Pointer, first: int, count: int) -> float:
         label = labels_at(job, first + lane, count - lane, zero)
         picked = load(state, _PICKED + lane)
         top, rest = load(state, _TOP + lane), load(state, _REST + lane)
-        losses, scale, at_target = position_terms(
-            job, first + lane, count - lane, label, picked, top, rest
+        sums = picked, top, rest, load(state, _SPREAD + lane)
+        losses, scale, cut, at_target = position_terms(
+            job, first + lane, count - lane, label, sums, False
         )
         summed += to_float64(losses)
         store(state, _SCALE + lane, scale)
+        store(state, _CUT + lane, cut)
         store(state, _AT_TARGET + lane, at_target)
     return lane_sum(summed)
 
 
 @apart
 def _scale(
+    job: Job,
     plan: Any,
     tile: Pointer,
     labels: Pointer,
@@ -210,9 +253,11 @@ def _scale(
 ) -> None:
     """Writes the gradient's lines. The tile holds logits again if the classes overflowed it."""
     block, lanes, holds_logits = plan.block, plan.lanes, plan.classes > plan.depth
+    smooths = job.smoothing != 0
     for line in range(height):
         lane, first = 0, start + line * stride
         is_streamed = streams and is_aligned(target, first)
+        weight = _weight_of(job, tile, low + line) if smooths else 0.0
         while lane < count:
             label, power = load(labels, lane), load(tile, line * block + lane)
             if holds_logits:
@@ -220,6 +265,8 @@ def _scale(
             # An ignored position may hold NaN, which a zero scale would not cancel.
             is_set = (label == low + line) | (label < 0)
             scaled = power * load(state, _SCALE + lane)
+            if smooths:
+                scaled -= load(state, _CUT + lane) * weight
             value = where(is_set, load(state, _AT_TARGET + lane), scaled)
             store_or_stream(target, first + lane, value, is_streamed)
             lane += lanes

@@ -49,6 +49,7 @@ Rows = tuple[Pointer, Pointer, int]
 _OFFSETS_BYTES = 2 * VECTOR_BYTES
 _PIECES_BYTES = 8 * MOST_PIECES
 _GRADIENT_LEAD = 2048
+_UNSHIFTED: Any = np.intp(0)  # a plain 0 would be a type of its own to Numba
 
 
 @inlined
@@ -68,12 +69,13 @@ def run(
     labels = pointer(stack_bytes(VECTOR_BYTES), lane_numbers(zero))
     tops, picks = pointer(stack_bytes(VECTOR_BYTES), zero), pointer(stack_bytes(VECTOR_BYTES), zero)
     sums = scales = pointer(stack_bytes(VECTOR_BYTES), zero)
+    spreads = cuts = pointer(stack_bytes(VECTOR_BYTES), zero)
     rows = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
     gradient_rows = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
     slots = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
 
     piece_tops = pointer(stack_bytes(_PIECES_BYTES), zero)
-    staged = pointer(stack_bytes(SCRATCH_BYTES), logits), slots, np.intp(0)  # for strided classes
+    staged = pointer(stack_bytes(SCRATCH_BYTES), logits), slots, _UNSHIFTED  # for strided classes
     depth, segments = plan.depth, plan.segments
     low = segment * plan.segment_classes
     high = min(plan.classes, low + plan.segment_classes)
@@ -97,7 +99,7 @@ def run(
                 block = labels, tops, count, min(depth, high - piece)
                 source = _neighbours(plan, block, (logits, rows, piece), staged)
                 _raise_tops(plan, block, source)
-                powers = scratch, slots, np.intp(0)
+                powers = scratch, slots, _UNSHIFTED
                 if in_place:
                     powers = pointer(job.gradient, zero), gradient_rows, piece
                     piece_tops[piece // depth] = tops[0]
@@ -118,26 +120,34 @@ def run(
             offset = max(labels[lane], 0) * plan.logits_class_stride
             picks[lane] = load_one(logits, rows[lane] + offset)
         picked = load_first(picks, 0, count, 0)
-        losses, scale, at_target = position_terms(job, first, count, label, picked, top, rest)
+        store(spreads, 0, zero)
+        for piece in range(0, plan.classes if job.smoothing and not segment else 0, depth):
+            block = labels, tops, count, min(depth, plan.classes - piece)
+            source = _neighbours(plan, block, (logits, rows, piece), staged)
+            _add_spreads(job, plan, block, source, piece, spreads)
+        losses, scale, cut, at_target = position_terms(
+            job, first, count, label, (picked, top, rest, load(spreads, 0)), segment > 0
+        )
         summed += to_float64(losses)
         if not job.gradient:
             continue
 
         stride = plan.gradient_class_stride
         store(scales, 0, scale)
+        store(cuts, 0, cut)
         for piece in range(low, high, depth):
             length = min(depth, high - piece)
-            block = labels, tops, count, length
+            block, terms = (labels, tops, count, length), (scales, cuts, piece)
             target = (gradient, gradient_rows, piece) if stride == 1 else staged
             if in_place:
                 store(scales, 0, scale * exp(piece_tops[piece // depth] - top))
                 powers = pointer(job.gradient, zero), gradient_rows, piece
-                _scale_powers(plan, block, powers, scales, target)
+                _scale_powers(job, plan, block, powers, terms, target)
             elif plan.classes <= depth:
-                _scale_powers(plan, block, (scratch, slots, np.intp(0)), scales, target)
+                _scale_powers(job, plan, block, (scratch, slots, _UNSHIFTED), terms, target)
             else:
                 source = _neighbours(plan, block, (logits, rows, piece), staged)
-                _scale_logits(plan, block, source, scales, target)
+                _scale_logits(job, plan, block, source, terms, target)
             if stride != 1:
                 for lane in range(count):
                     out = gradient_rows[lane] + piece * stride
@@ -216,12 +226,32 @@ def _exponentiate(
         sums[lane] = lane_sum(total)
 
 
+@inlined
+def _weights_at(job: Job, like: Vector, index: int, count: int) -> Vector:
+    return load_first(pointer(job.weights, like), index, count, 0) if job.weights else full(like, 1)
+
+
+@apart
+def _add_spreads(
+    job: Job, plan: Any, block: Any, source: Rows, piece: int, spreads: Pointer
+) -> None:
+    """Adds `weight * (top - logit)` over a piece, for label smoothing."""
+    (labels, tops, count, length), (logits, rows, shift) = block, source
+    zero = zeros(logits)
+    for lane in range(count):
+        total, top = zero, tops[lane]
+        for index in range(0, length if labels[lane] >= 0 else 0, plan.lanes):
+            gaps = top - load_first(logits, rows[lane] + shift + index, length - index, top)
+            total = multiply_add(gaps, _weights_at(job, zero, piece + index, length - index), total)
+        spreads[lane] += lane_sum(total)
+
+
 def _scaler(power_of: Any) -> Any:
     """Builds the loop that writes `scale * power_of(value, top)`, and zeros for an ignored row."""
 
     @apart
-    def scale_rows(plan: Any, block: Any, source: Rows, scales: Pointer, target: Rows) -> None:
-        labels, tops, count, length = block
+    def scale_rows(job: Job, plan: Any, block: Any, source: Rows, terms: Any, target: Rows) -> None:
+        (labels, tops, count, length), (scales, cuts, piece) = block, terms
         (values, rows, shift), (gradient, gradient_rows, gradient_shift) = source, target
         zero = zeros(values)
         lanes, step = lane_count(zero), plan.lanes
@@ -234,6 +264,13 @@ def _scaler(power_of: Any) -> Any:
                 while index < whole:
                     store(gradient, out + index, zero)
                     index += step
+            elif job.smoothing:
+                for index in range(0, length, step):
+                    left = length - index
+                    scaled = power_of(load_first(values, row + index, left, 0), top) * scale
+                    cut = _weights_at(job, zero, piece + index, left) * cuts[lane]
+                    store_first(gradient, out + index, left, scaled - cut)
+                continue
             else:
                 while index < whole:
                     store(gradient, out + index, power_of(load(values, row + index), top) * scale)

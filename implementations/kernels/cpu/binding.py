@@ -1,10 +1,11 @@
 """Forward and backward on the CPU kernels, for any framework that shows its tensors' memory."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
-from implementations.arguments import Settings
-from implementations.kernels.cpu.launcher import kernel_for
+from implementations.arguments import AnySettings, SigmoidSettings
+from implementations.kernels.cpu.launcher import kernel_for, sigmoid_kernel_for
 from implementations.kernels.cpu.threads import Team
 
 Tensor = Any
@@ -29,6 +30,9 @@ class CpuBinding(ABC):
     def new_gradient(self, logits: Tensor) -> Tensor: ...
 
     @abstractmethod
+    def dtype_name(self, tensor: Tensor) -> str: ...
+
+    @abstractmethod
     def layout(self, logits: Tensor, gradient: Tensor) -> tuple[Any, Any, Any, str]:
         """The shape, both tensors' strides in elements, and the dtype's name."""
 
@@ -40,13 +44,13 @@ class CpuBinding(ABC):
         logits: Tensor,
         labels: Tensor,
         weights: Tensor | None,
-        settings: Settings,
+        settings: AnySettings,
         expects_backward: bool,
     ) -> tuple[Tensor, Any]:
         is_reduced = settings.reduction != "none"
         loss = self.new_loss(logits, () if is_reduced else labels.shape)
         if expects_backward and is_reduced:
-            guess = self._guesses.get((logits.shape[1], settings), 1.0)
+            guess = self._guesses.get(settings, 1.0)
             if guess is not None:
                 gradient = self.new_gradient(logits)
                 self._run(logits, labels, weights, settings, loss.data_ptr(), gradient, 0, guess)
@@ -59,7 +63,7 @@ class CpuBinding(ABC):
         logits: Tensor,
         labels: Tensor,
         weights: Tensor | None,
-        settings: Settings,
+        settings: AnySettings,
         upstream: Tensor,
         head_start: Any,
     ) -> Tensor:
@@ -69,7 +73,7 @@ class CpuBinding(ABC):
             self._run(logits, labels, weights, settings, 0, gradient, upstream.data_ptr(), 1.0)
             return gradient
         scale = upstream.item()
-        self._learn((logits.shape[1], settings), scale)
+        self._learn(settings, scale)
         # 0.0 equals -0.0, but would give other bits.
         if scale != guess or not scale:
             self._run(logits, labels, weights, settings, 0, gradient, 0, scale)
@@ -88,13 +92,19 @@ class CpuBinding(ABC):
         logits: Tensor,
         labels: Tensor,
         weights: Tensor | None,
-        settings: Settings,
+        settings: AnySettings,
         loss: int,
         gradient: Tensor | None,
         upstream: int,
         scale: float,
     ) -> None:
-        kernel_for(*self.layout(logits, logits if gradient is None else gradient)).run(
+        kernel: Any
+        if type(settings) is SigmoidSettings:
+            dtypes = self.dtype_name(logits), self.dtype_name(labels)
+            kernel = sigmoid_kernel_for(math.prod(logits.shape), *dtypes)
+        else:
+            kernel = kernel_for(*self.layout(logits, logits if gradient is None else gradient))
+        kernel.run(
             self.team,
             self.thread_count(),
             settings,

@@ -32,9 +32,10 @@ class _Format(NamedTuple):
     root_half_bits: int
     exp2_series: tuple[float, ...]  # 2**f for |f| <= 1/2
     atanh_series: tuple[float, ...]  # 2 * atanh(z) / z in powers of z * z, for |z| <= 0.172
+    long_atanh_series: tuple[float, ...]  # the same for |z| <= 1/3
 
 
-def _format(dtype: Any, exp2_series: tuple[float, ...], atanh_terms: int) -> _Format:
+def _format(dtype: Any, exp2_series: tuple[float, ...], atanh_terms: tuple[int, int]) -> _Format:
     info = np.finfo(dtype)
     bias = info.maxexp - 1
     return _Format(
@@ -44,16 +45,18 @@ def _format(dtype: Any, exp2_series: tuple[float, ...], atanh_terms: int) -> _Fo
         1.5 * 2**info.nmant + bias,
         int(dtype(math.sqrt(0.5)).view(f"i{info.bits // 8}")),
         exp2_series,
-        tuple(2 / (2 * term + 1) for term in range(atanh_terms)),
+        *(tuple(2 / (2 * term + 1) for term in range(terms)) for terms in atanh_terms),
     )
 
 
 _FORMATS = {
     # A minimax fit with a relative error of 9e-8 that is exact at 0.
     32: _format(
-        np.float32, (1.0, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272), 5
+        np.float32,
+        (1.0, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272),
+        (5, 7),
     ),
-    64: _format(np.float64, tuple(_LN2**n / math.factorial(n) for n in range(14)), 11),
+    64: _format(np.float64, tuple(_LN2**n / math.factorial(n) for n in range(14)), (11, 16)),
 }
 
 
@@ -101,3 +104,11 @@ def log(x: Vector) -> Vector:
     mantissa = reinterpret(reinterpret(x) - (exponent << shift))
     z = (mantissa - 1) / (mantissa + 1)
     return multiply_add(to_float(exponent), _LN2, z * _polynomial(z * z, "atanh_series"))
+
+
+@inlined
+def reciprocal_and_log_of_one_plus(x: Vector) -> tuple[Vector, Vector]:
+    """`1 / (1 + x)` and `log(1 + x)` for x from 0 to 1, with one division between them."""
+    inverse = 1 / ((1 + x) * (2 + x))
+    z = x * (1 + x) * inverse
+    return (2 + x) * inverse, z * _polynomial(z * z, "long_atanh_series")

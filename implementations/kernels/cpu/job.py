@@ -24,7 +24,7 @@ _MOST_AXES = 63
 _TASK_ELEMENTS = 8192  # less than this is not worth waking a thread for
 _WIDEST_TRANSPOSED = 40
 _FEW_ROWS = 32
-_LEAST_STREAMED_BYTES = 2**23  # a smaller gradient is better left in the cache for its reader
+LEAST_STREAMED_BYTES = 2**23  # a smaller gradient is better left in the cache for its reader
 
 PLAN = np.dtype(
     [
@@ -55,10 +55,20 @@ JOB = np.dtype(
             *("task_losses", "segment_sums"),
             "ignore_index",
             "summing_segments",  # the first of two rounds, when tasks share a row
-            *("shares", "next_share", "kept", "refused"),
+            *("shares", "next_share", "refused"),
+            "weighs_mean",  # whether the mean divides by the kept weights
+            *("elements", "streams"),  # of the sigmoid loss, which has no plan
         )
     ]
-    + [("gamma", np.float64), ("scale", np.float64)]
+    + [
+        (name, np.float64)
+        for name in (
+            *("gamma", "scale", "positive_weight", "negative_weight"),
+            "smoothing",
+            "smoothing_share",  # each class's part of it
+            "weight_sum",
+        )
+    ]
 )
 
 
@@ -152,7 +162,7 @@ def plan_for(
             and (segments, gradient_strides[1]) == (1, 1)
             and dtype in ("float32", "float64")
         ),
-        "streams": positions * classes * element_bytes >= _LEAST_STREAMED_BYTES,
+        "streams": positions * classes * element_bytes >= LEAST_STREAMED_BYTES,
         "task_positions": task_positions,
         "segments": segments,
         "segment_classes": _round_up(-(-classes // segments), lanes),

@@ -52,6 +52,10 @@ def loaded_type(pointer: Any) -> VectorType:
     return VectorType(element, registers * VECTOR_BYTES * 8 // element.bitwidth)
 
 
+def _alignment(pointer: Any) -> int:
+    return min(VECTOR_BYTES, loaded_type(pointer).lanes * pointer.dtype.bitwidth // 8)
+
+
 def widen(builder: Any, raw: Any, stored: Any) -> Any:
     lanes = raw.type.count
     floats = ir.VectorType(ir.FloatType(), lanes)
@@ -156,7 +160,7 @@ def load(typing: Any, source: Any, index: Any) -> Lowering:
     result = loaded_type(source)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        raw = builder.load(vector_at(builder, *values, result.lanes), align=1)
+        raw = builder.load(vector_at(builder, values[0], values[1], result.lanes), align=1)
         return widen(builder, raw, source.dtype)
 
     return result(source, types.intp), lower
@@ -169,7 +173,7 @@ def load_first(typing: Any, source: Any, index: Any, count: Any, fill: Any) -> L
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         mask = _lanes_below(builder, values[2], result.lanes)
-        raw = masked_load(builder, vector_at(builder, *values[:2], result.lanes), mask)
+        raw = masked_load(builder, vector_at(builder, values[0], values[1], result.lanes), mask)
         filler = as_vector(context, builder, values[3], signature.args[3], result)
         return builder.select(mask, widen(builder, raw, source.dtype), filler)
 
@@ -179,7 +183,7 @@ def load_first(typing: Any, source: Any, index: Any, count: Any, fill: Any) -> L
 @intrinsic
 def load_one(typing: Any, source: Any, index: Any) -> Lowering:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        raw = builder.load(vector_at(builder, *values, 1), align=1)
+        raw = builder.load(vector_at(builder, values[0], values[1], 1), align=1)
         return builder.extract_element(widen(builder, raw, source.dtype), _I32(0))
 
     return loaded_type(source).element(source, types.intp), lower
@@ -194,7 +198,9 @@ def load_labels(
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         skipped = broadcast(builder, values[3], like.lanes)
         mask = _lanes_below(builder, values[2], like.lanes)
-        labels = masked_load(builder, vector_at(builder, *values[:2], like.lanes), mask, skipped)
+        labels = masked_load(
+            builder, vector_at(builder, values[0], values[1], like.lanes), mask, skipped
+        )
         narrow = builder.trunc(labels, context.get_value_type(like))
         is_ignored = builder.icmp_signed("==", labels, skipped)
         return builder.select(is_ignored, narrow.type([-1] * like.lanes), narrow)
@@ -220,7 +226,7 @@ def take(typing: Any, source: Any, indices: Any) -> Lowering:
 def store(typing: Any, target: Any, index: Any, value: Any) -> Lowering:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         raw = narrow(builder, values[2], target.dtype)
-        builder.store(raw, vector_at(builder, *values[:2], value.lanes), align=1)
+        builder.store(raw, vector_at(builder, values[0], values[1], value.lanes), align=1)
 
     return types.void(target, types.intp, value), lower
 
@@ -234,12 +240,10 @@ def store_or_stream(typing: Any, target: Any, index: Any, value: Any, streams: A
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         raw = narrow(builder, values[2], target.dtype)
-        address = vector_at(builder, *values[:2], value.lanes)
+        address = vector_at(builder, values[0], values[1], value.lanes)
         with builder.if_else(values[3]) as (streaming, caching):
             with streaming:
-                written = builder.store(
-                    raw, address, align=value.lanes * target.dtype.bitwidth // 8
-                )
+                written = builder.store(raw, address, align=_alignment(target))
                 written.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
                 # LLVM would otherwise merge the two stores into a plain one.
                 builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
@@ -259,7 +263,7 @@ def fence(typing: Any) -> Lowering:
 
 @intrinsic
 def is_aligned(typing: Any, target: Any, index: Any) -> Lowering:
-    vector_bytes = loaded_type(target).lanes * target.dtype.bitwidth // 8
+    vector_bytes = _alignment(target)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = builder.ptrtoint(builder.gep(values[0], [values[1]]), _I64)
@@ -271,7 +275,7 @@ def is_aligned(typing: Any, target: Any, index: Any) -> Lowering:
 @intrinsic
 def store_first(typing: Any, target: Any, index: Any, count: Any, value: Any) -> Lowering:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = vector_at(builder, *values[:2], value.lanes)
+        address = vector_at(builder, values[0], values[1], value.lanes)
         mask = _lanes_below(builder, values[2], value.lanes)
         masked_store(builder, address, mask, narrow(builder, values[3], target.dtype))
 
@@ -282,7 +286,7 @@ def store_first(typing: Any, target: Any, index: Any, count: Any, value: Any) ->
 def store_one(typing: Any, target: Any, index: Any, value: Any) -> Lowering:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         raw = narrow(builder, broadcast(builder, values[2], 1), target.dtype)
-        builder.store(raw, vector_at(builder, *values[:2], 1), align=1)
+        builder.store(raw, vector_at(builder, values[0], values[1], 1), align=1)
 
     return types.void(target, types.intp, loaded_type(target).element), lower
 

@@ -9,14 +9,14 @@ import os
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.extending import intrinsic
 
 from implementations.kernels.cpu.job import JOB, job_at
 from implementations.kernels.cpu.simd import Lowering, inlined
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-NEXT_SHARE, KEPT, REFUSED = (JOB.fields[name][1] for name in ("next_share", "kept", "refused"))  # type: ignore[index]
+_NEXT_SHARE = from_dtype(JOB).offset("next_share")
 
 
 class Team:
@@ -40,7 +40,7 @@ class Team:
 
 
 @intrinsic
-def atomic_add(typing: Any, address: Any, amount: Any) -> Lowering:
+def _atomic_add(typing: Any, address: Any, amount: Any) -> Lowering:
     """Adds to the int64 at an address, and returns what it was."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -89,5 +89,5 @@ def next_share(address: int, count: int) -> tuple[int, int]:
     Ranges are few and long, so that two threads seldom fault the same huge page in.
     """
     shares = job_at(address).shares
-    share = min(atomic_add(address + NEXT_SHARE, 1), shares)
+    share = min(_atomic_add(address + _NEXT_SHARE, 1), shares)
     return count * share // shares, count * min(share + 1, shares) // shares

@@ -37,7 +37,7 @@ def _transposition(to_columns: bool) -> Any:
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
             places = [
-                vector_at(builder, values[4], _step(builder, *values[5:7], column), lanes)
+                vector_at(builder, values[4], _step(builder, values[5], values[6], column), lanes)
                 for column in range(width)
             ]
             is_full = [builder.icmp_signed("==", value, _I64(width)) for value in values[2:4]]

@@ -1,1 +1,1 @@
-"""The Triton kernels. `entry` has those that are launched, and `plan` fits them to a shape."""
+"""The Triton kernels. `softmax` and `sigmoid` are launched, with `ledger` around them."""

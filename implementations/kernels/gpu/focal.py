@@ -5,6 +5,45 @@ import triton.language as tl
 
 
 @triton.jit
+def power(miss: tl.tensor, gamma: tl.tensor) -> tl.tensor:
+    """`miss**gamma`, for `miss` from 0 to 1."""
+    if gamma == 2:
+        factor = miss * miss
+    elif gamma == 0:
+        factor = tl.full(miss.shape, 1, miss.dtype)
+    else:  # the GPU's division is approximate, and can leave `miss` just above 1
+        factor = tl.exp(gamma * tl.log(tl.minimum(miss, 1)))
+    return factor
+
+
+@triton.jit
+def log_of_one_plus(excess: tl.tensor, total: tl.tensor) -> tl.tensor:
+    """`log(total)`, with the digits that rounding `1 + excess` to `total` lost."""
+    return tl.log(total) + (excess - (total - 1)) / total
+
+
+@triton.jit
+def smoothed_terms(
+    picked: tl.tensor,
+    top: tl.tensor,
+    rest: tl.tensor,
+    weight: tl.tensor,
+    spread: tl.tensor,
+    weight_sum: tl.tensor,
+    share: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """What a uniform target adds to `position_terms`, where each class gets `share` of it.
+
+    `spread` is the sum of `weight * (top - logit)`.
+    """
+    own = tl.exp(picked - top)
+    total = rest + own
+    losses = share * (spread + weight_sum * log_of_one_plus(rest + (own - 1), total))
+    scale = share * weight_sum / total
+    return losses, scale, scale * own - share * weight
+
+
+@triton.jit
 def position_terms(
     picked: tl.tensor, top: tl.tensor, rest: tl.tensor, weight: tl.tensor, gamma: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
@@ -18,16 +57,9 @@ def position_terms(
     inverse = 1 / total
     p = own * inverse
     miss = rest * inverse
-    rounding = (rest + (own - 1)) - (total - 1)
-    surprise = (top - picked) + (tl.log(total) + rounding * inverse)
+    surprise = (top - picked) + log_of_one_plus(rest + (own - 1), total)
 
-    if gamma == 2:
-        factor = miss * miss
-    elif gamma == 0:
-        factor = tl.full(miss.shape, 1, miss.dtype)
-    else:  # the GPU's division is approximate, and can leave `miss` just above 1
-        factor = tl.exp(gamma * tl.log(tl.minimum(miss, 1)))
-    factor *= weight
+    factor = power(miss, gamma) * weight
     # p * -log(p) / (1 - p) tends to 1 as p does, and to 0 as p does.
     ratio = tl.where(miss < 1e-30, 1, tl.where(p == 0, 0, p * surprise / miss))
     slope = factor * (1 + gamma * ratio)
@@ -42,7 +74,7 @@ def shift_for(top: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def gradient_of(
-    powers: tl.tensor, classes: tl.tensor, label: tl.tensor, scale: tl.tensor, at_target: tl.tensor
+    others: tl.tensor, classes: tl.tensor, label: tl.tensor, at_target: tl.tensor
 ) -> tl.tensor:
     # An ignored position, whose label is -1, may hold NaN, which a zero scale would not cancel.
-    return tl.where(label < 0, 0, tl.where(classes == label, at_target, powers * scale))
+    return tl.where(label < 0, 0, tl.where(classes == label, at_target, others))

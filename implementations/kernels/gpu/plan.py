@@ -18,7 +18,7 @@ class Plan(NamedTuple):
     tile_count: int
     warps: int
     arguments: tuple[int | str, ...]
-    """Those of `entry.focal_loss` from `run` to `SAME_STRIDES`.
+    """Those of `softmax.softmax_loss` from `run` to `SMOOTHS`.
 
     `DEPTH` classes are loaded at once. Strides, and for planes `run`, count in `UNIT` elements,
     which tells the compiler how they are aligned without compiling their values in.
@@ -27,7 +27,10 @@ class Plan(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def plan_for(
-    shape: tuple[int, ...], logits_strides: tuple[int, ...], gradient_strides: tuple[int, ...]
+    shape: tuple[int, ...],
+    logits_strides: tuple[int, ...],
+    gradient_strides: tuple[int, ...],
+    smooths: bool,
 ) -> Plan | None:
     """None if the positions do not fit `MOST_AXES` evenly strided axes."""
     classes = shape[1]
@@ -46,12 +49,14 @@ def plan_for(
     if class_strides == (1, 1):
         layout, unit = "rows", math.gcd(8, *steps, *far_strides)
         width = max(1, min(512, 2048 // depth))
-        if classes > _WIDEST_IN_REGISTERS:
+        if classes > _WIDEST_IN_REGISTERS and smooths:
+            depth, warps = _WIDEST_IN_REGISTERS, 16
+        elif classes > _WIDEST_IN_REGISTERS:
             layout, depth, warps = "wide rows", 16384, 16
         elif classes > 2048:
             warps = depth // 512
         elif depth <= 32 and classes % 4 and classes > 2 and steps == (classes, classes):
-            layout = "odd rows"
+            layout = "rows" if smooths else "odd rows"
     elif steps == (1, 1):
         layout, unit = "planes", math.gcd(8, run, *class_strides, *far_strides)
         depth, warps, run = min(depth, 32), 2, run // unit
@@ -68,7 +73,15 @@ def plan_for(
         for stride in (class_strides[side], steps[side], middle[1 + side], outer[1 + side])
     ]
     same_strides = all(axis.logits_stride == axis.gradient_stride for axis in axes)
-    constants = (classes, width, depth, unit, layout, same_strides and layout == "wide rows")
+    constants = (
+        classes,
+        width,
+        depth,
+        unit,
+        layout,
+        same_strides and layout == "wide rows",
+        smooths,
+    )
     return Plan(
         lines * inner.size, tile_count, warps, (run, middle.size, tile_count, *strides, *constants)
     )

@@ -51,6 +51,37 @@ def sum_blocks(
 
 
 @triton.jit
+def _load_weights(
+    weights: tl.tensor, is_weighted: tl.tensor, classes: tl.tensor, CLASSES: tl.constexpr
+) -> tl.tensor:
+    weight = tl.load(weights + classes, mask=classes < tl.where(is_weighted, CLASSES, 0), other=1)
+    return tl.where(classes < CLASSES, weight, 0)
+
+
+@triton.jit
+def spread_blocks(
+    rows: tl.tensor,
+    class_stride: tl.tensor,
+    is_inside: tl.tensor,
+    top: tl.tensor,
+    weights: tl.tensor,
+    is_weighted: tl.tensor,
+    CLASSES: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """The sums of `weight * (top - logit)` and of the weights, for label smoothing."""
+    spread, weight_sum = tl.zeros_like(top), tl.zeros_like(top)
+    for low in range(0, CLASSES, DEPTH):
+        classes = low + tl.arange(0, DEPTH)
+        block = load_block(rows, class_stride, classes, is_inside, CLASSES, top.dtype)
+        weight = _load_weights(weights, is_weighted, classes, CLASSES)
+        gaps = tl.where(classes[None, :] < CLASSES, top[:, None] - block, 0)
+        spread += tl.sum(gaps * weight[None, :], 1)
+        weight_sum += tl.sum(weight, 0)
+    return spread, weight_sum
+
+
+@triton.jit
 def write_blocks(
     rows: tl.tensor,
     class_stride: tl.tensor,
@@ -62,17 +93,22 @@ def write_blocks(
     top: tl.tensor,
     scale: tl.tensor,
     at_target: tl.tensor,
+    cut: tl.tensor,
+    weights: tl.tensor,
+    is_weighted: tl.tensor,
     CLASSES: tl.constexpr,
     DEPTH: tl.constexpr,
+    SMOOTHS: tl.constexpr,
 ) -> None:
     for low in range(0, CLASSES, DEPTH):
         classes = low + tl.arange(0, DEPTH)
         if CLASSES > DEPTH:
             block = load_block(rows, class_stride, classes, is_inside, CLASSES, top.dtype)
             powers = tl.exp(block - top[:, None])
-        values = gradient_of(
-            powers, classes[None, :], label[:, None], scale[:, None], at_target[:, None]
-        )
+        others = powers * scale[:, None]
+        if SMOOTHS:
+            others -= cut[:, None] * _load_weights(weights, is_weighted, classes, CLASSES)[None, :]
+        values = gradient_of(others, classes[None, :], label[:, None], at_target[:, None])
         addresses = gradient_rows[:, None] + classes[None, :] * gradient_class_stride
         tl.store(addresses, values, mask=is_inside[:, None] & (classes[None, :] < CLASSES))
 
@@ -96,10 +132,9 @@ def write_flat(
     row = tl.minimum(elements // CLASSES, WIDTH - 1)
     block = tl.load(logits + elements, mask=mask, other=0).to(top.dtype)
     values = gradient_of(
-        tl.exp(block - tl.gather(top, row, 0)),
+        tl.exp(block - tl.gather(top, row, 0)) * tl.gather(scale, row, 0),
         elements % CLASSES,
         tl.gather(label, row, 0),
-        tl.gather(scale, row, 0),
         tl.gather(at_target, row, 0),
     )
     tl.store(gradient + elements, values, mask=mask)

@@ -75,8 +75,8 @@ def write_row(
         mask = offsets < length
         block = tl.load(logits + start + offsets, mask=mask, other=0, eviction_policy="evict_first")
         powers = tl.exp(block.to(top.dtype) - top)
-        values = gradient_of(powers, offsets + head, label, scale, at_target)
+        values = gradient_of(powers * scale, offsets + head, label, at_target)
         tl.store(gradient + gradient_start + offsets, values, mask=mask)
     edge = tl.load(logits + row + ends, mask=ends < CLASSES, other=0).to(top.dtype)
-    edge_values = gradient_of(tl.exp(edge - top), ends, label, scale, at_target)
+    edge_values = gradient_of(tl.exp(edge - top) * scale, ends, label, at_target)
     tl.store(gradient + gradient_row + ends, edge_values, mask=ends < CLASSES)

@@ -1,74 +1,26 @@
-"""The kernels that are launched.
-
-A call has a float64 `ledger`: the number of kept positions, the upstream value that its early
-gradient is scaled by, then two sums for each program. A call site has a float64 `history`: its
-guess of the next upstream value (NaN while that keeps changing), then the last one.
-"""
+"""The kernel that is launched for the focal loss and cross-entropy."""
 
 import triton
 import triton.language as tl
 
 from implementations.kernels.gpu import tiles, wide_rows
-from implementations.kernels.gpu.focal import position_terms
+from implementations.kernels.gpu.focal import position_terms, smoothed_terms
+from implementations.kernels.gpu.ledger import (
+    BACKWARD,
+    BY_WEIGHT,
+    PER_POSITION,
+    WEIGHTED,
+    float_from,
+    gradient_scale,
+    post,
+)
 
-LEDGER_HEAD = tl.constexpr(2)
-MOST_PROGRAMS = tl.constexpr(8192)
-
-# Bits of `flags`. They are read at run time, so that forward and backward share one binary
-# and give the same bits.
-WEIGHTED = tl.constexpr(1)
-PER_POSITION = tl.constexpr(2)
-MEAN = tl.constexpr(4)
-BACKWARD = tl.constexpr(8)
-GUESSING = tl.constexpr(16)
-
-_BLOCK = tl.constexpr(2048)
-_SIZES = ["flags", "ignore_index", "gamma_bits", "run", "middle", "tile_count"]
+_SIZES = ["flags", "ignore_index", "gamma_bits", "smoothing_bits", "run", "middle", "tile_count"]
 _STRIDES = [
     f"{tensor}_{axis}"
     for tensor in ("logits", "gradient")
     for axis in ("class_stride", "step", "middle_stride", "outer_stride")
 ]
-
-
-@triton.jit(do_not_specialize=["positions", "ignore_index"])
-def count_kept(
-    labels: tl.tensor,
-    ledger: tl.tensor,
-    history: tl.tensor,
-    positions: tl.int64,
-    ignore_index: tl.int64,
-) -> None:
-    """Opens a zeroed ledger. Its copy of the guess stays put while other calls change theirs."""
-    program = tl.program_id(0).to(tl.int64)
-    kept = tl.zeros([_BLOCK], tl.int32)
-    for first in range(program * _BLOCK, positions, tl.num_programs(0) * _BLOCK):
-        offsets = first + tl.arange(0, _BLOCK)
-        is_inside = offsets < positions
-        kept += (is_inside & (tl.load(labels + offsets, mask=is_inside) != ignore_index)).to(
-            tl.int32
-        )
-    # Whole numbers add up exactly, in any order.
-    tl.atomic_add(ledger, tl.sum(kept.to(tl.float64), 0))
-    if program == 0:
-        tl.store(ledger + 1, tl.load(history))
-
-
-@triton.jit
-def _close(
-    loss: tl.tensor, ledger: tl.tensor, total: tl.tensor, kept: tl.tensor, flags: tl.tensor
-) -> None:
-    tl.store(ledger, kept)
-    tl.store(loss, tl.where((flags & MEAN) != 0, total / tl.maximum(kept, 1), total))
-
-
-@triton.jit(do_not_specialize=["programs", "flags"])
-def add_up(loss: tl.tensor, ledger: tl.tensor, programs: tl.int32, flags: tl.int32) -> None:
-    offsets = tl.arange(0, MOST_PROGRAMS)
-    sums = ledger + LEDGER_HEAD + offsets
-    total = tl.sum(tl.load(sums, mask=offsets < programs, other=0), 0)
-    kept = tl.sum(tl.load(sums + programs, mask=offsets < programs, other=0), 0)
-    _close(loss, ledger, total, kept, flags)
 
 
 @triton.jit
@@ -77,32 +29,7 @@ def _check_weights(weights: tl.tensor, CLASSES: tl.constexpr) -> None:
         classes = low + tl.arange(0, 256)
         weight = tl.load(weights + classes, mask=classes < CLASSES, other=0)
         is_valid = (weight >= 0) & (weight < float("inf"))
-        tl.device_assert(is_valid, "alpha must be finite and at least 0")
-
-
-@triton.jit
-def _gradient_scale(
-    values: tl.tensor, ledger: tl.tensor, history: tl.tensor, flags: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    """What to multiply the gradient by, and whether this launch has to write it."""
-    upstream = tl.full([], 1, tl.float64)
-    writes = (flags & BACKWARD) != 0
-    if (flags & BACKWARD) == 0:
-        upstream = tl.load(ledger + 1)
-        writes = upstream == upstream
-    elif (flags & PER_POSITION) == 0:
-        upstream = tl.load(values).to(tl.float64)
-        if (flags & GUESSING) != 0:
-            # 0.0 equals -0.0, but would give other bits.
-            writes = (upstream != tl.load(ledger + 1)) | (upstream == 0)
-            if tl.program_id(0) == 0:
-                last = tl.load(history + 1)
-                tl.debug_barrier()
-                tl.store(history, tl.where(last == upstream, upstream, float("nan")))
-                tl.store(history + 1, upstream)
-    if (flags & MEAN) != 0:
-        upstream = upstream / tl.maximum(tl.load(ledger), 1)
-    return upstream, writes
+        tl.device_assert(is_valid, "class weights must be finite and at least 0")
 
 
 @triton.jit(
@@ -110,7 +37,7 @@ def _gradient_scale(
     do_not_specialize=_SIZES + _STRIDES,
     do_not_specialize_on_alignment=["weights", "values"],
 )
-def focal_loss(
+def softmax_loss(
     logits: tl.tensor,
     labels: tl.tensor,
     weights: tl.tensor,
@@ -121,6 +48,7 @@ def focal_loss(
     flags: tl.int32,
     ignore_index: tl.int64,
     gamma_bits: tl.int64,
+    smoothing_bits: tl.int64,
     run: tl.int64,
     middle: tl.int64,
     tile_count: tl.int64,
@@ -138,12 +66,14 @@ def focal_loss(
     UNIT: tl.constexpr,
     LAYOUT: tl.constexpr,
     SAME_STRIDES: tl.constexpr,
+    SMOOTHS: tl.constexpr,
     WITH_GRADIENT: tl.constexpr,
 ) -> None:
     """See `plan.Plan` for the sizes, strides and constants."""
     COMPUTE: tl.constexpr = values.dtype.element_ty
     program = tl.program_id(0)
-    gamma = gamma_bits.to(tl.int64).to(tl.float64, bitcast=True).to(COMPUTE)
+    gamma, smoothing = float_from(gamma_bits, COMPUTE), float_from(smoothing_bits, tl.float64)
+    share, is_weighted = (smoothing / CLASSES).to(COMPUTE), (flags & WEIGHTED) != 0
     is_forward = (flags & BACKWARD) == 0
     if LAYOUT == "planes":
         class_stride, step = logits_class_stride * UNIT, 1
@@ -160,13 +90,13 @@ def focal_loss(
 
     work = tile_count
     if WITH_GRADIENT:
-        gradient_scale, writes = _gradient_scale(values, ledger, history, flags)
+        common_scale, writes = gradient_scale(values, ledger, history, flags)
         work = tl.where(is_forward | writes, tile_count, 0)
-    if is_forward & ((flags & WEIGHTED) != 0):
+    if is_forward & is_weighted:
         _check_weights(weights, CLASSES)
 
     loss_sums = tl.zeros([WIDTH], tl.float64)
-    kept_counts = tl.zeros([WIDTH], tl.int32)
+    kept_sums = tl.zeros([WIDTH], tl.float64)
     lane_flags = tl.zeros([WIDTH], tl.int32) + flags
     tiles_per_run = (run_length + WIDTH - 1) // WIDTH
     for tile in range(program.to(tl.int64), work, tl.num_programs(0)):
@@ -200,17 +130,29 @@ def focal_loss(
             top, rest, powers = tiles.sum_blocks(
                 rows, class_stride, label, is_inside, CLASSES, DEPTH, COMPUTE
             )
-        losses, scale, at_target = position_terms(picked, top, rest, weight, gamma)
+        own_weight = weight * (1 - smoothing).to(COMPUTE) if SMOOTHS else weight
+        losses, scale, at_target = position_terms(picked, top, rest, own_weight, gamma)
+        if SMOOTHS:
+            spread, weight_sum = tiles.spread_blocks(
+                rows, class_stride, is_inside, top, weights, is_weighted, CLASSES, DEPTH
+            )
+            more_losses, more_scale, more_at_target = smoothed_terms(
+                picked, top, rest, weight, spread, weight_sum, share
+            )
+            losses += more_losses
+            scale += more_scale
+            at_target += more_at_target
         losses = tl.where(is_kept, losses, 0)
         loss_sums += losses.to(tl.float64)
-        kept_counts += is_kept.to(tl.int32)
+        counted = tl.where((lane_flags & BY_WEIGHT) != 0, weight, 1)
+        kept_sums += tl.where(is_kept, counted, 0).to(tl.float64)
         is_own_value = is_inside & ((lane_flags & PER_POSITION) != 0)
 
         if not WITH_GRADIENT:
             tl.store(values + positions, losses, mask=is_own_value)
         elif writes:
             upstream = tl.load(values + positions, mask=is_own_value, other=1)
-            upstream *= gradient_scale.to(COMPUTE)
+            upstream *= common_scale.to(COMPUTE)
             scale *= upstream
             at_target = tl.where(is_kept, at_target * upstream, 0)
             if LAYOUT == "wide rows":
@@ -227,13 +169,9 @@ def focal_loss(
             else:
                 tiles.write_blocks(
                     rows, class_stride, gradient + out_start + lanes * out_step, out_class_stride,
-                    powers, label, is_inside, top, scale, at_target, CLASSES, DEPTH,
+                    powers, label, is_inside, top, scale, at_target, share * upstream, weights,
+                    is_weighted, CLASSES, DEPTH, SMOOTHS,
                 )  # fmt: skip
 
     if is_forward & ((flags & PER_POSITION) == 0):
-        total, kept = tl.sum(loss_sums, 0), tl.sum(kept_counts.to(tl.float64), 0)
-        if tl.num_programs(0) == 1:
-            _close(values, ledger, total, kept, flags)
-        else:
-            tl.store(ledger + LEDGER_HEAD + program, total)
-            tl.store(ledger + LEDGER_HEAD + tl.num_programs(0) + program, kept)
+        post(values, ledger, tl.sum(loss_sums, 0), tl.sum(kept_sums, 0), flags)

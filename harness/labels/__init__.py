@@ -1,0 +1,1 @@
+"""Counts the classes in users' tables, arrays, folders and masks."""

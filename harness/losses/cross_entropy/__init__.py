@@ -1,0 +1,1 @@
+"""Cross-entropy, with class weights and label smoothing."""

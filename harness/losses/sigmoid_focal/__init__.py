@@ -1,0 +1,1 @@
+"""The sigmoid focal loss."""

@@ -1,0 +1,74 @@
+"""Chooses which loss some code is meant to be, from its signature and the targets that it takes.
+
+How well its numbers fit plays no part: a focal loss that ignores gamma is no good cross-entropy.
+"""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from harness import losses
+from harness.errors import UsageError
+from harness.losses.base import Loss
+from harness.subjects import opening, signatures
+from harness.subjects.probing import Prober
+from harness.subjects.source import Source
+from harness.subjects.subject import Subject
+
+
+def choose_loss(source: Source, device: str) -> str:
+    subjects, errors = [], []
+    for loss in map(losses.named, losses.NAMES):
+        try:
+            subjects.append(opening.open_subject(source, loss, device))
+        except UsageError as error:
+            errors.append(error)
+    if not subjects:
+        raise errors[0]
+
+    dense = [subject for subject in subjects if _has_independent_targets(subject)]
+    labelled = [
+        s for s in subjects if s.loss.takes_labels and not (dense and not _takes_indices(s))
+    ]
+    candidates = labelled + dense or subjects
+    marked = [subject for subject in candidates if _offers(subject, subject.loss.marks)]
+    candidates = marked or candidates
+    if not marked:
+        named = [s for s in candidates if re.search(s.loss.name_pattern, s.callee.name, re.I)]
+        most = max(_offers(subject, tuple(subject.loss.defaults)) for subject in candidates)
+        candidates = named or [s for s in candidates if _offers(s, tuple(s.loss.defaults)) == most]
+    if len(candidates) > 1:
+        names = " or ".join(subject.loss.name for subject in candidates)
+        raise UsageError(f"{source.name} could be {names}: say which with --loss")
+    return candidates[0].loss.name
+
+
+def _offers(subject: Subject, settings: tuple[str, ...]) -> int:
+    calling = subject.calling
+    return sum(
+        bool(signatures.parameters_for(subject, name))
+        or name in calling.names
+        or bool(signatures.held_by_instance(subject, name))
+        for name in settings
+    )
+
+
+def _takes_indices(subject: Subject) -> bool:
+    """On a batch that is not square, where indices cannot broadcast by accident."""
+    return subject.calling.labels == "as given" and Prober(subject).run(subject.calling) is not None
+
+
+def _has_independent_targets(subject: Subject) -> bool:
+    """Whether a row without any positive is a target of its own, and not a broken one-hot row."""
+    loss: Loss = subject.loss
+    if loss.takes_labels:
+        return False
+    prober = Prober(subject)
+    nothing = prober.plain.but(target=np.zeros_like(prober.plain.target))
+    first = replace(nothing, target=nothing.target + (np.arange(nothing.target.shape[1]) == 0))
+    with subject.framework.hosting():
+        on_nothing, on_first = (prober.run(subject.calling, case) for case in (nothing, first))
+    if on_nothing is None or on_first is None:
+        return False
+    return bool(np.abs(on_nothing).sum() > 0 and not np.allclose(on_nothing, on_first))
