@@ -119,7 +119,7 @@ def position_shape(logits_shape: Sequence[int], target_shape: Sequence[int]) -> 
 
 def checked_alpha(alpha: Alpha, name: str = "alpha") -> float | tuple[float, ...]:
     """One number or per-class numbers, from any form that lives on the host."""
-    if hasattr(alpha, "tolist"):
+    if not isinstance(alpha, float | list | tuple) and hasattr(alpha, "tolist"):
         alpha = alpha.tolist()
     if _is_number(alpha) and name == "alpha":
         if not 0 < alpha < 1:

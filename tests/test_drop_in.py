@@ -168,7 +168,7 @@ def test_memory_is_the_gradient_alone_or_nothing(pair, mode):
 
     call()
     (peak,) = memory.peak_bytes([(frameworks.named("torch", pair.device), call)])
-    assert peak / logits.nbytes == pytest.approx(mode is torch.enable_grad, abs=0.05)
+    assert peak / logits.nbytes == pytest.approx(int(mode is torch.enable_grad), abs=0.05)
 
 
 def test_weights_that_require_a_gradient_get_it(pair):

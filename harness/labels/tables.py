@@ -53,7 +53,7 @@ class _Head:
 
     def chunks(self, *columns: int) -> Iterator[pd.DataFrame]:
         # Every column is parsed, so that a row with too many cells is noticed.
-        kinds = {index: "category" if index in columns else "S1" for index in range(self.width)}
+        kinds = {index: object if index in columns else "S1" for index in range(self.width)}
         with self.path.open(encoding=_ENCODING) as file:
             for _ in range(self.first_line):
                 file.readline()

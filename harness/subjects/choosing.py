@@ -4,13 +4,11 @@ How well its numbers fit plays no part: a focal loss that ignores gamma is no go
 """
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
 from harness import losses
 from harness.errors import UsageError
-from harness.losses.base import Loss
 from harness.subjects import opening, signatures
 from harness.subjects.probing import Prober
 from harness.subjects.source import Source
@@ -56,19 +54,20 @@ def _offers(subject: Subject, settings: tuple[str, ...]) -> int:
 
 def _takes_indices(subject: Subject) -> bool:
     """On a batch that is not square, where indices cannot broadcast by accident."""
-    return subject.calling.labels == "as given" and Prober(subject).run(subject.calling) is not None
+    return subject.calling.labels != "one-hot" and Prober(subject).run(subject.calling) is not None
 
 
 def _has_independent_targets(subject: Subject) -> bool:
-    """Whether a row without any positive is a target of its own, and not a broken one-hot row."""
-    loss: Loss = subject.loss
-    if loss.takes_labels:
+    """Whether any number from 0 to 1 is a target, also in a row without a positive.
+
+    Code for one-hot rows gives such a row no loss, or an infinite one, or takes it for class 0.
+    """
+    if subject.loss.takes_labels:
         return False
     prober = Prober(subject)
-    nothing = prober.plain.but(target=np.zeros_like(prober.plain.target))
-    first = replace(nothing, target=nothing.target + (np.arange(nothing.target.shape[1]) == 0))
+    cases = [prober.plain.but(target=np.full_like(prober.plain.target, t)) for t in (0, 1e-5, 1)]
     with subject.framework.hosting():
-        on_nothing, on_first = (prober.run(subject.calling, case) for case in (nothing, first))
-    if on_nothing is None or on_first is None:
-        return False
-    return bool(np.abs(on_nothing).sum() > 0 and not np.allclose(on_nothing, on_first))
+        values = [prober.run(subject.calling, case) for case in cases]
+    none, nearly_none, every = (np.nan if value is None else value.sum() for value in values)
+    is_steady = 0 < none < np.inf and np.isclose(none, nearly_none, rtol=1e-2)
+    return bool(is_steady and np.isfinite(every) and not np.isclose(none, every, rtol=1e-4))

@@ -23,6 +23,7 @@ from harness.subjects.source import INPUT_KINDS
 from harness.subjects.subject import Call, Subject, WrongType
 
 _CLASSES = 5
+_SINGLE = Precision("float32", "float32")
 _DELIBERATE = (ValueError, AssertionError, NotImplementedError)
 _TARGET_NAMES = re.compile(r"y_?true|targets?|labels?|gt|truth|y")
 
@@ -45,6 +46,13 @@ class Prober:
         self.plain = self._batch((self.classes + 1, self.classes))
 
     def conclude(self) -> Calling:
+        if constants := self.calling.constants:
+            try:
+                self.loss.expected(self.plain.with_settings(**constants), _SINGLE)
+            except (ValueError, TypeError, IndexError):
+                raise UsageError(
+                    f"{constants!r:.200} does not fit the {self.loss.name} loss"
+                ) from None
         self._find_tensor_forms()
         self._find_hidden_settings()
         self._find_reductions()
@@ -149,7 +157,7 @@ class Prober:
             for convention, reduction in product(conventions, ("mean", "sum")):
                 reducing = {"reduction": reduction} if "reduction" in self.loss.defaults else {}
                 probe = case.with_settings(**settings | reducing)
-                expected = self.loss.expected(probe, Precision("float32", "float32"), convention)
+                expected = self.loss.expected(probe, _SINGLE, convention)
                 found.append(
                     (
                         {k: v for k, v in constants.items() if v is not None},
@@ -219,7 +227,7 @@ class Prober:
         )
         twice = self.run(calling, doubled)
         if twice is None:  # it runs on a square batch only, so go by size
-            right = self.loss.expected(self.plain, Precision("float32", "float32")).value
+            right = self.loss.expected(self.plain, _SINGLE).value
             return "sum" if once > right * len(self.plain.target) ** 0.5 else "mean"
         return "sum" if abs(twice) > 1.5 * abs(once) else "mean"
 

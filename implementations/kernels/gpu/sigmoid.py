@@ -69,7 +69,8 @@ def sigmoid_loss(
     gamma, share = float_from(gamma_bits, COMPUTE), float_from(share_bits, tl.float64)
     positive, negative = float_from(positive_bits, COMPUTE), float_from(negative_bits, COMPUTE)
     is_forward, is_per_element = (flags & BACKWARD) == 0, (flags & PER_POSITION) != 0
-    work = count = elements * UNIT
+    count = elements * UNIT
+    work = count
     if WITH_GRADIENT:
         common_scale, writes = gradient_scale(values, ledger, history, flags)
         work = tl.where(is_forward | writes, count, 0)
