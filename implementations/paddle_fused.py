@@ -100,7 +100,10 @@ def _softmax_loss(logits: Tensor, target: Tensor, alpha: Alpha, settings: Settin
 def _run(logits: Tensor, labels: Tensor, weights: Tensor | None, settings: AnySettings) -> Tensor:
     if logits.stop_gradient or not paddle.is_grad_enabled():
         return _binding.forward(logits, labels, weights, settings, False)[0]
-    return _FusedLoss.apply(logits, _Rest(labels, weights, settings))
+    rest = _Rest(labels, weights, settings)
+    loss = _FusedLoss.apply(logits, rest)
+    loss._register_grad_hook(rest.refuse_second_backward)
+    return loss
 
 
 class _PaddleBinding(CpuBinding):
@@ -129,6 +132,16 @@ class _Rest:
 
     def __init__(self, labels: Tensor, weights: Tensor | None, settings: AnySettings) -> None:
         self.labels, self.weights, self.settings = labels, weights, settings
+        self.has_run_backward = False
+
+    def refuse_second_backward(self, upstream: Tensor) -> Tensor:
+        """Paddle 3.3 crashes the interpreter on a second backward pass through any `PyLayer`."""
+        if self.has_run_backward:
+            raise RuntimeError(
+                "Paddle cannot run backward twice through a fused loss: "
+                "compute the loss again, or take it from implementations.paddle_ops"
+            )
+        return upstream
 
 
 class _FusedLoss(paddle.autograd.PyLayer):
@@ -146,7 +159,7 @@ class _FusedLoss(paddle.autograd.PyLayer):
         (logits,), rest = ctx.saved_tensor(), ctx.rest
         if ctx.versions != (logits.inplace_version, rest.labels.inplace_version):
             raise RuntimeError("logits or target was modified in place before backward")
-        head_start, ctx.head_start = ctx.head_start, None
+        head_start, ctx.head_start, rest.has_run_backward = ctx.head_start, None, True
         return _binding.backward(
             logits, rest.labels, rest.weights, rest.settings, upstream, head_start
         )

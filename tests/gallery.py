@@ -38,6 +38,7 @@ FAULTY = {
     "faulty/ordinary.py:sigmoid_loss": ("ordinary", {"sigmoid"}),
     "faulty/ordinary.py:softmax_twice_loss": ("ordinary", {"softmax-twice"}),
     "faulty/ordinary.py:wrong_axis_loss": ("ordinary", {"wrong-axis"}),
+    "faulty/ordinary.py:last_axis_loss": ("ordinary", {"wrong-axis"}),
     "faulty/ordinary.py:ignores_gamma_loss": ("ordinary", {"ignored-setting"}),
     "faulty/ordinary.py:ignores_alpha_loss": ("ordinary", {"ignored-setting"}),
     "faulty/ordinary.py:ignores_reduction_loss": ("ordinary", {"ignored-setting"}),

@@ -249,7 +249,7 @@ def test_two_ranks_share_a_cold_cache_that_lies_outside_the_package(tmp_path):
 
 
 @needs_paddle
-def test_paddle_backward_twice_and_changed_inputs():
+def test_paddle_refuses_backward_twice_and_changed_inputs():
     import paddle
 
     from lossbench.paddle import focal_loss
@@ -258,9 +258,8 @@ def test_paddle_backward_twice_and_changed_inputs():
     logits.stop_gradient = False
     loss = focal_loss(logits, target)
     loss.backward(retain_graph=True)
-    once = logits.grad.numpy().copy()
-    (2 * loss).backward()
-    assert logits.grad.numpy() == pytest.approx(3 * once, rel=1e-5)
+    with pytest.raises((RuntimeError, OSError), match="cannot run backward twice"):
+        (2 * loss).backward()
     loss = focal_loss(logits, target)
     target[0] = 1
     with pytest.raises((RuntimeError, OSError), match="modified in place"):

@@ -153,9 +153,12 @@ def _convention(subject: Subject, trials: list[Trial]) -> Convention:
                 count += bool(judging.value_agrees(outcome.value, expected).all())
         return count
 
-    if agreeing(()) == len(usable):
+    ours = agreeing(())
+    if ours == len(usable):
         return ()
-    return max(subject.loss.possible_conventions(), key=agreeing)
+    best = max(subject.loss.possible_conventions(), key=agreeing)
+    # One that mends only a case or two fits them by chance, and would mislead the diagnosis.
+    return best if 2 * (agreeing(best) - ours) >= len(usable) - ours else ()
 
 
 def _failures(subject: Subject, trials: list[Trial], convention: Convention) -> list[Failure]:

@@ -1,5 +1,6 @@
 """Names the cause of a failure, by finding known faults that reproduce its numbers."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -39,7 +40,7 @@ GENERAL_FAULTS = {
 }
 # Searching for new faults is kept to cases where it is quick, and to a few of those.
 _MOST_SEARCHED_ELEMENTS = 100_000
-_MOST_FRUITLESS_SEARCHES = 6
+_MOST_FRUITLESS_SEARCHES = 5
 _MOST_WITNESS_ELEMENTS = 300
 _HALF_DIGITS = ("half-digits", None)
 
@@ -89,7 +90,8 @@ class Diagnoser:
     """Small trials, which decide between explanations that fit one of them equally well."""
     anchors: dict[str, Trial] = field(default_factory=dict)
     known: list[Sized] = field(default_factory=list)
-    fruitless: int = 0
+    fruitless: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The cases that were searched in vain, by severity."""
     _references: dict[Any, Any] = field(default_factory=dict)
 
     def take_evidence(self, trials: list[Trial]) -> None:
@@ -122,19 +124,21 @@ class Diagnoser:
         )
         if found is None and search and not is_marginal and self._is_worth_searching(trial):
             found = self._search(trial)
-            self.fruitless += found is None
+            if found is None:
+                self.fruitless[trial.case.severity].add(trial.case.name)
             self.known += [item for item in found or () if item not in self.known]
         faults = {**self.subject.loss.faults, **GENERAL_FAULTS}
         return tuple(Cause(faults[key], size) for key, size in found or ())
 
     def _is_worth_searching(self, trial: Trial) -> bool:
         # Half precision is too coarse to tell faults apart, except by overflow or underflow.
-        outcome = trial.outcome
+        outcome, fruitless = trial.outcome, self.fruitless[trial.case.severity]
         return (
             outcome is not None
             and (trial.case.dtype not in HALF_DTYPES or not np.isfinite(outcome.value).all())
             and trial.case.logits.size <= _MOST_SEARCHED_ELEMENTS
-            and self.fruitless < _MOST_FRUITLESS_SEARCHES
+            and trial.case.name not in fruitless
+            and len(fruitless) < _MOST_FRUITLESS_SEARCHES
         )
 
     def _known_sets(self, trial: Trial) -> Iterator[tuple[Sized, ...]]:
@@ -165,9 +169,12 @@ class Diagnoser:
             for choice in fault.choices
             if not fault.size_range
         ]
+        # Many formulas give infinity on a hard case, so only an extreme fault may claim one.
+        is_finite = trial.outcome is not None and np.isfinite(trial.outcome.value).all()
+        plain = [item for item in plain if is_finite or faults[item[0]].is_extreme]
         in_value = [item for item in plain if not faults[item[0]].gradient_only]
         in_gradient = [item for item in plain if faults[item[0]].gradient_only]
-        endings = [ending for n in (0, 1, 2) for ending in combinations(in_gradient, n)]
+        endings = [ending for n in range(4) for ending in combinations(in_gradient, n)]
         always = tuple(item for item in self.known if not faults[item[0]].is_extreme)
         bases = list(dict.fromkeys([(), always, tuple(self.known)]))
 
@@ -195,8 +202,12 @@ class Diagnoser:
         others = self.subject.loss.possible_conventions() if self.may_change_convention else []
         ordinary = [item for item in in_value if not faults[item[0]].is_extreme]
         stages = [(first, singles), (first, fitted)]
-        stages += [(other, singles) for other in others if other != first and not self.known]
-        stages += [(first, lambda: combinations(ordinary, 2))] if self.fruitless < 2 else []
+        stages += [(other, singles) for other in others if other and not first]
+        stages += (
+            [(first, lambda: combinations(ordinary, 2))]
+            if len(self.fruitless["ordinary"]) < 2
+            else []
+        )
         for self.convention, starts in stages:
             if found := complete(starts()):
                 return max(found, key=self._merit) if len(found) > 1 else found[0]

@@ -37,12 +37,13 @@ def loss_suite(
     *code: Any,
     batch_sizes: Sequence[int] = BATCH_SIZES,
     classes: Sequence[int] = CLASS_COUNTS,
+    folder: Path = Path(),
     **options: Any,
 ) -> type:
     """Time, ratio to a fixed control, and memory, for these implementations or the registered.
 
     Subclass the result in a benchmark file. `options` are those of `lossbench.compare`. Paths
-    start from the commit that asv has checked out.
+    start from the commit that asv has checked out, or else from the repository's `folder`.
     """
     request = make_request(code, options)
     loss = request.stated_loss or losses.DEFAULT
@@ -72,7 +73,7 @@ def loss_suite(
 
         def setup(self, implementation: str, batch_size: int, count: int, device: str) -> None:
             if not hasattr(self, "timed"):  # asv sets up again before each repeat
-                os.chdir(_checkout())
+                os.chdir(_checkout(folder))
                 self.cell = Cell(loss, (batch_size, count), dtype, device, settings)
                 try:
                     self.timed = prepare(sources[implementation], self.cell)
@@ -131,11 +132,9 @@ def environment_suite() -> type:
     return Suite
 
 
-def _checkout() -> Path:
-    """asv's own copy of the commit, or with `--python=same` the folder that it was started in."""
-    copy = Path(os.environ.get("ASV_ENV_DIR", ""), "project")
-    is_copied = os.environ.get("ASV_ENV_TYPE", "existing") != "existing" and copy.is_dir()
-    return copy if is_copied else Path(os.environ.get("ASV_CONF_DIR", "."))
+def _checkout(folder: Path) -> Path:
+    """asv's own copy of the commit, which `--python=same` does not make."""
+    return Path(os.environ["ASV_ENV_DIR"], "project") if "ASV_ENV_DIR" in os.environ else folder
 
 
 def _ratio_to_control(timed: Any, cell: Cell, pass_: str) -> float:

@@ -87,7 +87,7 @@ def verdict_for(ratio: Ratio, threshold: float) -> str:
 
 
 def look(comparisons: Sequence[Comparison], threshold: float, is_last: bool) -> None:
-    risk = RISK / (len(comparisons) * len(LOOKS))
+    risk = RISK / (max(len(comparisons), 1) * len(LOOKS))
     for comparison in comparisons:
         count = len(comparison.log_ratios)
         if comparison.verdict == "unclear" and (count in LOOKS or (is_last and count > 1)):

@@ -20,7 +20,7 @@ def choose_loss(source: Source, device: str) -> str:
     for loss in map(losses.named, losses.NAMES):
         try:
             subjects.append(opening.open_subject(source, loss, device))
-        except UsageError as error:
+        except Exception as error:  # the wrong form of target can raise anything
             errors.append(error)
     if not subjects:
         raise errors[0]

@@ -158,6 +158,9 @@ class Call:
             if not self.subject.loss.takes_labels:
                 return value.reshape(shape) if value.size == self.case.logits.size else value
             positions = (shape[0], *shape[2:])
+            kept = np.count_nonzero(self.case.target != self.case.settings.get("ignore_index"))
+            if value.shape == (kept,) and kept < np.prod(positions):
+                raise Unsupported("without a reduction it leaves the ignored rows out")
             return value.reshape(positions) if value.size == np.prod(positions) else value
         return value.reshape(()) if value.size == 1 else value
 

@@ -69,6 +69,12 @@ def wrong_axis_loss(outputs, labels, gamma=2.0):
     return modulate(-log_p, gamma).mean()
 
 
+def last_axis_loss(outputs, labels, gamma=2.0):
+    """Right on rows, and silently wrong on images."""
+    surprise = F.nll_loss(widened(outputs).log_softmax(-1), labels, reduction="none")
+    return modulate(surprise, gamma).mean()
+
+
 def ignores_gamma_loss(logits, target, gamma=2.0):
     return modulate(surprise_of(logits, target), 2).mean()
 

@@ -65,6 +65,11 @@ FAULTS = {
     "wrong-axis": Fault(
         "wrong-axis", "softmax runs over the batch, not the classes", "take it over the class axis"
     ),
+    "last-axis": Fault(
+        "wrong-axis",
+        "softmax runs over the last axis, but the target is picked from axis 1",
+        "use one class axis for both, or refuse input with more than two axes",
+    ),
     "sigmoid": Fault(
         "sigmoid",
         "a sigmoid is used where softmax was meant",
@@ -106,6 +111,13 @@ FAULTS = {
         "a -inf logit gives NaN, because the one-hot mask multiplies it by 0",
         "pick the target with gather or where, not with a product",
         is_extreme=True,
+    ),
+    "late-pick": Fault(
+        "nan-on-inf",
+        "a -inf logit gives a NaN gradient, because every class is modulated before one is picked",
+        "pick the target's log-probability first",
+        is_extreme=True,
+        gradient_only=True,
     ),
     "unshifted-exp": Fault(
         "exp-overflow",

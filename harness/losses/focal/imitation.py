@@ -47,7 +47,8 @@ def imitate(
         factor = miss**gamma
         return (factor.detach() if "detached" in faults else factor) * -log_p
 
-    rows = leaf.movedim(1, -1).reshape(-1, classes)
+    scores = leaf.log_softmax(-1) if "last-axis" in faults else leaf
+    rows = scores.movedim(1, -1).reshape(-1, classes)
     p, log_p, mask = _probabilities(rows, labels, faults)
     if "mean-first" in faults:
         surprise = -(log_p * mask).sum(1)
@@ -67,7 +68,8 @@ def imitate(
     else:
         if "weighted-p" in faults:
             p = torch.exp(log_p * weight[:, None])
-        losses = (modulated(p, log_p) * mask).sum(1)
+        terms = modulated(p, log_p)
+        losses = (torch.where(mask > 0, terms, 0) if "late-pick" in faults else terms * mask).sum(1)
         if smoothing := settings.get("label_smoothing"):
             uniform = -(_log_probabilities(rows, faults) * weights).mean(1)
             losses = (1 - smoothing) * losses * weight + smoothing * uniform
@@ -129,7 +131,7 @@ def _probabilities(rows: Tensor, labels: Tensor, faults: Faults) -> tuple[Tensor
         p = rows.exp() / rows.exp().sum(1, keepdim=True)
     if faults.get("log-of-softmax") == "all":
         log_p = p.log()
-    if "mask-product" in faults or "epsilon-in-mask" in faults:
+    if faults.keys() & {"mask-product", "late-pick", "epsilon-in-mask"}:
         mask = mask + faults.get("epsilon-in-mask", 0)
     else:
         p, log_p, mask = (values.gather(1, labels[:, None]) for values in (p, log_p, mask))
@@ -139,6 +141,8 @@ def _probabilities(rows: Tensor, labels: Tensor, faults: Faults) -> tuple[Tensor
 
 
 def _log_probabilities(rows: Tensor, faults: Faults) -> Tensor:
+    if "last-axis" in faults:
+        return rows
     if "sigmoid" in faults:
         return torch.nn.functional.logsigmoid(rows)
     if "softmax-twice" in faults:
