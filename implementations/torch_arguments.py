@@ -48,8 +48,11 @@ def checked_labels(logits: Tensor, target: Tensor) -> Tensor:
         if target.dtype not in _LABEL_DTYPES:
             raise arguments.target_dtype_error(target.dtype)
         target = target.long()
-    target_shape = target.shape
-    if len(arguments.position_shape(logits.shape, target_shape)) != len(target_shape):
+    shape, target_shape = logits.shape, target.shape
+    is_usual = (
+        len(shape) == 2 and len(target_shape) == 1 and shape[0] == target_shape[0] and shape[1] > 0
+    )
+    if not is_usual and len(arguments.position_shape(shape, target_shape)) != len(target_shape):
         target = target.squeeze(1)
     return target.contiguous()
 
@@ -129,13 +132,11 @@ def _host_weights(alpha: Alpha, logits: Tensor, name: str) -> Tensor:
             return torch.tensor(resolved, dtype=dtype, device=logits.device)
         first = torch.arange(classes, device=logits.device) == 0
         return first.to(dtype) * resolved + (~first).to(dtype) * (1 - resolved)
-    key = tuple(alpha) if isinstance(alpha, list) else alpha
-    try:
-        return _remembered_weights(key, name, classes, dtype, logits.is_cuda)
-    except TypeError:  # unhashable, so either an unusual form or a mistake to be named
-        return _remembered_weights(
-            arguments.checked_alpha(alpha, name), name, classes, dtype, logits.is_cuda
-        )
+    if isinstance(alpha, list | tuple) and {float, int}.issuperset(map(type, alpha)):
+        alpha = tuple(alpha)
+    elif type(alpha) is not float:  # only plain numbers cannot change behind the cache's back
+        alpha = arguments.checked_alpha(alpha, name)
+    return _remembered_weights(alpha, name, classes, dtype, logits.is_cuda)
 
 
 @lru_cache(maxsize=64)

@@ -34,6 +34,15 @@ def test_alpha_in_any_form(module, form):
 
 
 @TORCH
+def test_alpha_that_changes_in_place_is_read_again(module):
+    logits, target = torch.zeros(1, 2), torch.tensor([0])
+    for alpha in ([1.0, 1.0], list(torch.ones(2))):
+        before = module.focal_loss(logits, target, alpha=alpha)
+        alpha[0] *= 2
+        assert module.focal_loss(logits, target, alpha=alpha) == 2 * before
+
+
+@TORCH
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

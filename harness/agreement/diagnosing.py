@@ -146,7 +146,11 @@ class Diagnoser:
         yield from sets[1:]
         is_widened = judging.precision_of(self.subject, trial).loss != trial.case.dtype
         if trial.case.dtype in HALF_DTYPES and is_widened and self._fits_anchors(()):
-            yield from ((*faults, _HALF_DIGITS) for faults in sets)
+            # Half precision's wide bound must not hide what is just as wrong in float32.
+            twins = [twin for twin in self.witnesses if twin.case.name == trial.case.name]
+            for faults in sets:
+                if all(self._fits(twin, faults) for twin in twins):
+                    yield (*faults, _HALF_DIGITS)
 
     def _fits_anchors(self, faults: tuple[Sized, ...]) -> bool:
         is_sized = any(self.subject.loss.faults[key].size_range for key, _ in faults)

@@ -26,11 +26,9 @@ def command(
     from harness.commands import outputs
     from harness.report.terminal import progress_bar
 
-    journal = (
-        json_path.with_name(f"{json_path.name}.journal")
-        if json_path
-        else files.REPORTS / "compare.journal"
-    )
+    journal = files.REPORTS / "compare.journal"
+    if json_path and (json_path.is_file() or not json_path.exists()):  # not /dev/stdout
+        journal = json_path.with_name(f"{json_path.name}.journal")
     options |= {"scheduler": scheduler, "workers": workers, "resume": resume, "journal": journal}
     json_path = json_path or outputs.default_path("compare", ".json")
     html_path = html_path or outputs.default_path("compare", ".html")

@@ -55,16 +55,19 @@ def finish(
         result.save_json(json_path)
     if journal and not result.document["interrupted"]:
         journal.unlink(missing_ok=True)
-    terminal.print_result(result.document)
-    write_pages(result, json_path, html_path)
+    try:
+        terminal.print_result(result.document)
+    finally:  # also when the output's reader has left
+        if html_path:
+            result.save_html(html_path)
+    _print_paths(json_path, html_path)
     raise typer.Exit(_INTERRUPTED if result.document["interrupted"] else result.exit_status)
 
 
-def write_pages(result: Result, json_path: Path | None, html_path: Path | None) -> None:
+def _print_paths(json_path: Path | None, html_path: Path | None) -> None:
     if json_path or html_path:
         terminal.say()
     if json_path:
         terminal.say_unbroken(f"Result file: {json_path}")
     if html_path:
-        result.save_html(html_path)
         terminal.say_unbroken(f"Report: {html_path}")

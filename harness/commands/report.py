@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -7,6 +7,8 @@ from harness.commands.options import HtmlPath
 from harness.errors import UsageError
 
 _MOST_PRINTED_ROWS = 10
+_Report = tuple[str, str, list[Any]]
+"""The page, its verdict, and the tables to print."""
 
 
 def command(
@@ -30,12 +32,16 @@ def command(
     results.check_report_path(html_path)
     if html_path.resolve() in [path.resolve() for path in paths or ()]:
         raise UsageError(f"the report would overwrite {html_path}")
-    files.write_text(html_path, _from_files(paths, loss) if paths else _from_history(config, loss))
+    page, verdict, tables = _from_files(paths, loss) if paths else _from_history(config, loss)
+    files.write_text(html_path, page)
+    terminal.say(verdict, "bold")
+    for table in tables:
+        terminal.print_table(table._replace(rows=table.rows[:_MOST_PRINTED_ROWS]))
     terminal.say_unbroken(f"\nReport: {html_path}")
 
 
-def _from_files(paths: list[Path], loss: str | None) -> str:
-    from harness.report import html, side_by_side, terminal
+def _from_files(paths: list[Path], loss: str | None) -> _Report:
+    from harness.report import html, side_by_side
     from harness.results import Result
 
     documents = {str(path): Result.load(path).document for path in paths}
@@ -45,22 +51,18 @@ def _from_files(paths: list[Path], loss: str | None) -> str:
     try:
         if len(documents) == 1:
             (document,) = documents.values()
-            text = html.page(document)
-            terminal.say(Result(document).verdict, "bold")
-            return text
+            return html.page(document), Result(document).verdict, []
         verdict, tables = side_by_side.verdict(documents), side_by_side.tables(documents)
         text = html.tables_page("runs side by side", verdict, tables, list(documents.values()))
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise UsageError(
             f"{' or '.join(documents)} is damaged: a value is wrong ({error!r})"
         ) from error
-    terminal.say(verdict, "bold")
-    return text
+    return text, verdict, []
 
 
-def _from_history(config: Path, loss: str | None) -> str:
+def _from_history(config: Path, loss: str | None) -> _Report:
     from harness.history import reading
-    from harness.report import terminal
 
     history = reading.read(config)
     from harness.history import page, steps  # these need asv, which `read` has asked for
@@ -69,7 +71,8 @@ def _from_history(config: Path, loss: str | None) -> str:
         suite = loss.title().replace("-", "")
         history.lines = [line for line in history.lines if suite in line.benchmark.split(".")]
     changes = steps.analyse(history)
-    terminal.say(page.verdict(history, changes), "bold")
-    for table in page.tables(history, changes):
-        terminal.print_table(table._replace(rows=table.rows[:_MOST_PRINTED_ROWS]))
-    return page.page(history, changes)
+    return (
+        page.page(history, changes),
+        page.verdict(history, changes),
+        page.tables(history, changes),
+    )

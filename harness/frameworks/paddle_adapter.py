@@ -1,5 +1,6 @@
 """Paddle for the harness."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,6 +11,8 @@ import paddle
 from paddle import Tensor
 
 from harness.frameworks.base import Framework
+
+_LIBRARY = ctypes.CDLL(paddle.base.libpaddle.__file__)
 
 
 class Adapter(Framework):
@@ -28,6 +31,9 @@ class Adapter(Framework):
 
     def set_threads(self, count: int) -> None:
         paddle.base.core.set_num_threads(count)
+        # Beside PyTorch, that call can reach PyTorch's OpenMP runtime and leave Paddle's own at 1.
+        if hasattr(_LIBRARY, "omp_set_num_threads"):
+            _LIBRARY.omp_set_num_threads(count)
 
     def tensor(self, values: np.ndarray, dtype: str | None = None) -> Tensor:
         paddle.set_device(self._place)  # for the tensors that the loss itself makes

@@ -8,13 +8,12 @@ import os
 import re
 import statistics
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
-import torch  # noqa: F401  # loaded once, before the forks
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from harness import frameworks, losses, machine
@@ -22,6 +21,7 @@ from harness.api import make_request
 from harness.cells import Cell
 from harness.errors import Unsupported
 from harness.stage import sources_for
+from harness.subjects.source import Source
 from harness.timing import memory
 from harness.timing.measuring import calls_per_block
 from harness.timing.quiet import wait_for_threads_to_sleep
@@ -48,6 +48,7 @@ def loss_suite(
     request = make_request(code, options)
     loss = request.stated_loss or losses.DEFAULT
     sources = {source.name: source for source in sources_for(request, loss)}
+    _preload(sources.values())
     settings = request.settings(losses.named(loss))
     dtype = next(iter(request.dtypes), "float32")
     sample = Cell(loss, (4, max(classes)), dtype, settings=settings)
@@ -130,6 +131,16 @@ def environment_suite() -> type:
         track_version.version = "1"  # type: ignore[attr-defined]
 
     return Suite
+
+
+def _preload(sources: Iterable[Source]) -> None:
+    """Imports once what each forked benchmark would import again. Paddle for a GPU may start it."""
+    modules = ["torch", "numba", "scipy.linalg"]
+    uses_paddle = any(source.registration.get("framework") == "paddle" for source in sources)
+    if uses_paddle and "paddlepaddle" in machine.versions():
+        modules.append("paddle")
+    for module in modules:
+        import_module(module)
 
 
 def _checkout(folder: Path) -> Path:

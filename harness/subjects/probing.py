@@ -23,6 +23,11 @@ from harness.subjects.source import INPUT_KINDS
 from harness.subjects.subject import Call, Subject, WrongType
 
 _CLASSES = 5
+_LABEL_FORMS = {
+    "as given": "a plain target",
+    "column": "a column of labels",
+    "one-hot": "one-hot labels",
+}
 _SINGLE = Precision("float32", "float32")
 _DELIBERATE = (ValueError, AssertionError, NotImplementedError)
 _TARGET_NAMES = re.compile(r"y_?true|targets?|labels?|gt|truth|y")
@@ -137,7 +142,7 @@ class Prober:
                 self.calling = self._with_fitting_input(running)
                 return
         wrong_types = [error for error in self.errors if isinstance(error, WrongType)]
-        tried = sorted({f"{form.labels} labels" for form in self._forms()})
+        tried = sorted({_LABEL_FORMS[form.labels] for form in self._forms()})
         raise NeverRan((wrong_types or self.errors)[0], [*self._kinds(), *tried, "2-D and 4-D"])
 
     def _right_values(self, case: Case) -> list[tuple[dict[str, Any], float]]:

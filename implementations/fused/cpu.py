@@ -9,7 +9,7 @@ from implementations.kernels.cpu.binding import CpuBinding
 from implementations.torch_arguments import LOSS_DTYPES
 
 _DTYPE_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in LOSS_DTYPES}
-_CPU = torch.device("cpu")
+_SCALARS = {key: torch.empty((), dtype=dtype, device="cpu") for key, dtype in LOSS_DTYPES.items()}
 
 
 class _TorchBinding(CpuBinding):
@@ -17,7 +17,9 @@ class _TorchBinding(CpuBinding):
     thread_count = staticmethod(torch.get_num_threads)
 
     def new_loss(self, logits: Tensor, shape: Any) -> Tensor:
-        return torch.empty(shape, dtype=LOSS_DTYPES[logits.dtype], device=_CPU)
+        if shape == ():  # twice as quick as naming the shape, dtype and device
+            return torch.empty_like(_SCALARS[logits.dtype])
+        return logits.new_empty(shape, dtype=LOSS_DTYPES[logits.dtype])
 
     def dtype_name(self, tensor: Tensor) -> str:
         return _DTYPE_NAMES[tensor.dtype]

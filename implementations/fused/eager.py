@@ -19,7 +19,7 @@ def loss(logits: Tensor, labels: Tensor, weights: Tensor | None, settings: AnySe
 def is_plain(tensor: Tensor) -> bool:
     """Whether the tensor's values are simply those at its address."""
     return (
-        type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+        (type(tensor) is Tensor or type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__)
         and torch._C._has_storage(tensor)
         and not tensor.is_neg()
     )

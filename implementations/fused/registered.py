@@ -48,8 +48,12 @@ def _register(name: str, kind: Any, checked: Callable[..., Tensors]) -> Any:
         return backend.forward(*checked(*given[:3]), kind(*given[3:]), False)[0]
 
     def backward(upstream: Tensor, *given: Any) -> Tensor:
-        backend = backends.for_tensor(given[0])
-        return backend.backward(*checked(*given[:3]), kind(*given[3:]), upstream, None)
+        (logits, target, weights), settings = checked(*given[:3]), kind(*given[3:])
+        shape = target.shape if settings.reduction == "none" else ()
+        upstream = upstream.to(logits.device, LOSS_DTYPES[logits.dtype]).expand(shape)
+        return backends.for_tensor(logits).backward(
+            logits, target, weights, settings, upstream, None
+        )
 
     def fake_forward(logits: Tensor, target: Tensor, weights: Any, *settings: Any) -> Tensor:
         shape = target.shape if kind(*settings).reduction == "none" else ()

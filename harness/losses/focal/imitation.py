@@ -36,8 +36,8 @@ def imitate(
         total = losses.sum() if "half-sum" in faults else losses.double().sum()
         if how == "sum":
             return total
-        count = kept.numel() if "counts-ignored" in faults else int(kept.sum())
-        divisor = float(weight[kept].double().sum()) if "mean-by-weight" in convention else count
+        divisor = float((weight if "mean-by-weight" in convention else kept)[kept].double().sum())
+        divisor = kept.numel() if "counts-ignored" in faults else divisor
         divisor *= classes if "mean-over-classes" in convention else 1
         return total / (divisor if divisor or "empty-mean" in faults else 1)
 

@@ -12,8 +12,8 @@ from implementations.kernels.cpu.job import MOST_TILE_POSITIONS, Job, locate
 from implementations.kernels.cpu.memory import (
     Pointer,
     copy_line,
+    elements_to_boundary,
     in_pairs,
-    is_aligned,
     load,
     pointer,
     prefetch,
@@ -256,7 +256,7 @@ def _scale(
     smooths = job.smoothing != 0
     for line in range(height):
         lane, first = 0, start + line * stride
-        is_streamed = streams and is_aligned(target, first)
+        is_streamed = streams and elements_to_boundary(target, first) == 0
         weight = _weight_of(job, tile, low + line) if smooths else 0.0
         while lane < count:
             label, power = load(labels, lane), load(tile, line * block + lane)

@@ -25,6 +25,7 @@ from implementations.kernels.cpu.memory import (
     store,
     store_first,
     store_one,
+    stream_line,
     zeros,
 )
 from implementations.kernels.cpu.simd import (
@@ -73,6 +74,7 @@ def run(
     rows = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
     gradient_rows = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
     slots = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
+    packed = pointer(stack_bytes(_OFFSETS_BYTES), "int64")
 
     piece_tops = pointer(stack_bytes(_PIECES_BYTES), zero)
     staged = pointer(stack_bytes(SCRATCH_BYTES), logits), slots, _UNSHIFTED  # for strided classes
@@ -80,9 +82,9 @@ def run(
     low = segment * plan.segment_classes
     high = min(plan.classes, low + plan.segment_classes)
     in_place = job.gradient != 0 and plan.powers_in_gradient != 0
-    fetched = gradient if job.gradient else logits
+    fetched = gradient if job.gradient and not plan.streams else logits
     for lane in range(plan.block):
-        slots[lane] = lane * depth
+        slots[lane], packed[lane] = lane * depth, lane * plan.classes
     summed = to_float64(zero)
 
     for first in range(start, stop, plan.block):
@@ -135,10 +137,12 @@ def run(
         stride = plan.gradient_class_stride
         store(scales, 0, scale)
         store(cuts, 0, cut)
+        # Rows that are streamed are first put side by side, to leave as one run.
+        written, written_rows = (staged[0], packed) if plan.streams else (gradient, gradient_rows)
         for piece in range(low, high, depth):
             length = min(depth, high - piece)
             block, terms = (labels, tops, count, length), (scales, cuts, piece)
-            target = (gradient, gradient_rows, piece) if stride == 1 else staged
+            target = (written, written_rows, piece) if stride == 1 else staged
             if in_place:
                 store(scales, 0, scale * exp(piece_tops[piece // depth] - top))
                 powers = pointer(job.gradient, zero), gradient_rows, piece
@@ -155,7 +159,9 @@ def run(
         store(picks, 0, at_target)
         for lane in range(count):
             if low <= labels[lane] < high:
-                store_one(gradient, gradient_rows[lane] + labels[lane] * stride, picks[lane])
+                store_one(written, written_rows[lane] + labels[lane] * stride, picks[lane])
+        if plan.streams:
+            stream_line(written, gradient, gradient_rows[0], count * plan.classes)
     return lane_sum(summed) if segment == 0 else 0.0
 
 

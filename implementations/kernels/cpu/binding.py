@@ -73,9 +73,9 @@ class CpuBinding(ABC):
             self._run(logits, labels, weights, settings, 0, gradient, upstream.data_ptr(), 1.0)
             return gradient
         scale = upstream.item()
-        self._learn(settings, scale)
         # 0.0 equals -0.0, but would give other bits.
         if scale != guess or not scale:
+            self._learn(settings, scale)
             self._run(logits, labels, weights, settings, 0, gradient, 0, scale)
         return gradient
 

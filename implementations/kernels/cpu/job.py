@@ -24,6 +24,7 @@ _MOST_AXES = 63
 _TASK_ELEMENTS = 8192  # less than this is not worth waking a thread for
 _WIDEST_TRANSPOSED = 40
 _FEW_ROWS = 32
+_FRESH_BYTES = 2**25  # from here the pages are new, and in the cache from having been zeroed
 LEAST_STREAMED_BYTES = 2**23  # a smaller gradient is better left in the cache for its reader
 
 PLAN = np.dtype(
@@ -36,7 +37,7 @@ PLAN = np.dtype(
             "depth",  # classes that the scratch memory holds for each of them
             "lanes",  # as a loop's step, it keeps LLVM from unrolling loops that are short
             "powers_in_gradient",
-            "streams",  # whether planes of the gradient are written past the cache
+            "streams",  # whether the gradient is written past the cache
             "task_positions",
             "segments",  # tasks that share one row
             "segment_classes",
@@ -147,6 +148,12 @@ def plan_for(
         max(-(-_TASK_ELEMENTS // (classes + 4)), -(-positions // MOST_TASKS)), block
     )
 
+    size = positions * classes * element_bytes
+    has_packed_rows = (
+        classes <= depth
+        and [axis.gradient_stride for axis in axes] == [classes]
+        and gradient_strides[1] == 1
+    )
     plan = np.zeros(1, PLAN)
     for name, value in {
         "positions": positions,
@@ -162,7 +169,8 @@ def plan_for(
             and (segments, gradient_strides[1]) == (1, 1)
             and dtype in ("float32", "float64")
         ),
-        "streams": positions * classes * element_bytes >= LEAST_STREAMED_BYTES,
+        "streams": size >= LEAST_STREAMED_BYTES
+        and (not along_classes or (has_packed_rows and size < _FRESH_BYTES)),
         "task_positions": task_positions,
         "segments": segments,
         "segment_classes": _round_up(-(-classes // segments), lanes),

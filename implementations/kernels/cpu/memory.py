@@ -262,14 +262,15 @@ def fence(typing: Any) -> Lowering:
 
 
 @intrinsic
-def is_aligned(typing: Any, target: Any, index: Any) -> Lowering:
-    vector_bytes = _alignment(target)
+def elements_to_boundary(typing: Any, target: Any, index: Any) -> Lowering:
+    """How many elements lie between this one and the next address that can be streamed to."""
+    boundary, width = _I64(_alignment(target)), _I64(target.dtype.bitwidth // 8)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = builder.ptrtoint(builder.gep(values[0], [values[1]]), _I64)
-        return builder.icmp_unsigned("==", builder.urem(address, _I64(vector_bytes)), _I64(0))
+        return builder.udiv(builder.urem(builder.neg(address), boundary), width)
 
-    return types.boolean(target, types.intp), lower
+    return types.intp(target, types.intp), lower
 
 
 @intrinsic
@@ -317,3 +318,15 @@ def copy_line(
     if whole < count:
         tail = load_first(source, start + whole, count - whole, 0)
         store_first(target, first + whole, count - whole, tail)
+
+
+@inlined
+def stream_line(source: Pointer, target: Pointer, first: int, count: int) -> None:
+    """Copies the start of `source` past the cache, all but its unaligned ends."""
+    lanes = lane_count(zeros(source))
+    head = min(elements_to_boundary(target, first), count)
+    end = count - (count - head) % lanes
+    copy_line(source, 0, 1, target, first, 1, head)
+    for index in range(head, end, lanes):
+        store_or_stream(target, first + index, load(source, index), True)
+    copy_line(source, end, 1, target, first + end, 1, count - end)

@@ -14,9 +14,9 @@ from implementations.kernels.cpu.focal import power
 from implementations.kernels.cpu.job import LEAST_STREAMED_BYTES, MOST_TASKS, Job, job_at
 from implementations.kernels.cpu.memory import (
     Pointer,
+    elements_to_boundary,
     fence,
     in_pairs,
-    is_aligned,
     load,
     load_first,
     pointer,
@@ -73,7 +73,10 @@ def _run(
     lanes, gamma = lane_count(zero), job.gamma
     positive, negative = full(zero, job.positive_weight), full(zero, job.negative_weight)
     scale, upstream, written = full(zero, job.scale), job.upstream, job.losses
-    has_gradient, streams = job.gradient != 0, job.streams != 0 and is_aligned(gradient, start)
+    has_gradient, streams = (
+        job.gradient != 0,
+        job.streams != 0 and elements_to_boundary(gradient, start) == 0,
+    )
     summed = outside = zero
     for index in range(start, stop, lanes):
         left = stop - index
