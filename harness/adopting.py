@@ -61,6 +61,7 @@ def generated_files(request: Request, checked: Result, source: str) -> dict[Path
 
     extras = "asv,paddle" if entry.get("framework") == "paddle" else "asv"
     url = Path(source).resolve().as_uri() if Path(source).exists() else source
+    url = url.replace("git+file:///", "git+file://localhost/")  # pip before 24 wants a host there
     requirements = [
         f"torch=={metadata.version('torch').partition('+')[0]}",
         f"lossbench[{extras}] @ {url}",

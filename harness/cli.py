@@ -1,5 +1,6 @@
 """The command line. Commands import their machinery only when they run, to keep `--help` quick."""
 
+import io
 import signal
 import sys
 
@@ -40,6 +41,8 @@ app.command("init")(init.command)
 def main() -> None:
     # A CI job that is cancelled keeps its finished cells too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot show
     try:
         app(prog_name="lossbench")
     except UsageError as error:

@@ -36,9 +36,9 @@ def test_changes_come_in_order_and_the_filter_works(project, open_page):
     project.run("report", "--html", "history.html")
 
     shown = open_page(project.folder / "history.html", width=390)
-    sections = ["Unreadable", "Failing or no longer run", "Regressions", "Improvements", "History"]
+    sections = ["Failing or no longer run", "Regressions", "Improvements", "Unreadable", "History"]
     assert shown.locator("h2").all_inner_texts() == sections
-    unreadable, stopped, worse, better = (
+    stopped, worse, better, unreadable = (
         t.locator("tbody tr").all_inner_texts() for t in shown.locator("table").all()
     )
     assert "broken.json" in unreadable[0] and len(stopped) == 2

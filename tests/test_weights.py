@@ -45,7 +45,7 @@ def test_a_class_without_examples_is_named_and_finite(scheme):
         '"file","label"\r' + ROWS.replace("cat", '"cat"').replace("\n", "\r"),
         "\n".join(PETS),
         "Our pets\nlabel\n" + "\n\n".join(PETS),
-        "class,count\ndog,3\ncat,6.0\neel,1\nTotal,10\n",
+        "class,count\ndog,3\ncat,0.6E+01\neel,1\nTotal,10\n",
         "Census\npet;Count\neel;1\ncat;6\ndog;3\n",
     ],
 )
@@ -72,6 +72,9 @@ def test_numbers_index_the_weights(tmp_path):
         ("0\n1\nNA\n", "except for 'NA'"),
         ("0\n0.5\n", "'0.5' is neither"),
         ("cat\ncat\nCat\n", "only in letter case"),
+        ("caf\u00e9\ncaf\u00e9\ncafe\u0301\n", "letter case or form"),
+        ("```\nclass,count\ncat,9\n```\n", "Markdown"),
+        ("class,count\ncat,9\ndog,1\nSource: us\n", "Source: us"),
         ("label\ncat\nlabel\ncat\n", "comes again"),
         ("class,count\ncat,2.5\n", "'2.5' of 'cat'"),
         ("0\n99999999999\n", "the most is"),

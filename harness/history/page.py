@@ -62,7 +62,6 @@ def tables(history: History, changes: Changes) -> list[Table]:
         for stop in changes.stops
     ]
     every = [
-        Table("Unreadable", ["file"], [[text] for text in history.unreadable]),
         Table(
             "Failing or no longer run",
             ["cell", "benchmark", "state", "commits", "subject"],
@@ -71,6 +70,7 @@ def tables(history: History, changes: Changes) -> list[Table]:
         ),
         step_table("Regressions", changes.regressions),
         step_table("Improvements", changes.improvements),
+        Table("Unreadable", ["file"], [[text] for text in history.unreadable]),
     ]
     return [table for table in every if table.rows]
 

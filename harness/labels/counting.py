@@ -1,6 +1,7 @@
 """Counts the examples of each class, and puts the classes in the order that weights index."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -43,11 +44,12 @@ def typed_labels(counts: Mapping[str, int], where: object) -> dict[Any, int]:
         raise UsageError(f"{where}: the labels are whole numbers, except for {others[0]!r}")
     spellings: dict[str, str] = {}
     for label in others:
+        folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
         # Single letters in both cases are the classes of a character set.
-        if spellings.setdefault(label.casefold(), label) != label and len(label) > 1:
+        if spellings.setdefault(folded, label) != label and len(label) > 1:
             raise UsageError(
-                f"{where}: the labels {spellings[label.casefold()]!r} and {label!r} differ only "
-                "in letter case; spell them alike, or rename one if they are two classes"
+                f"{where}: the labels {spellings[folded]!a} and {label!a} differ only in letter "
+                "case or form; spell them alike, or rename one if they are two classes"
             )
     return dict(counts)
 

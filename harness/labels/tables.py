@@ -25,6 +25,7 @@ _COUNT_NAMES = re.compile(
 )
 _NUMBER = re.compile(r"[+-]?[\d.,' \u00a0\u202f]*\d")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*")
+_SCIENTIFIC = re.compile(r"\d+(?:[.,]\d+)?[eE]\+?\d{1,2}")
 _WHOLE = re.compile(r"\+?(\d+)(?:[.,]0*)?")
 
 
@@ -96,6 +97,8 @@ def _read_head(path: Path, column: str | None, has_header: bool | None) -> _Head
         lines = list(islice(file, _HEAD_LINES))
     if any("\0" in line for line in lines):
         raise UnicodeError
+    if any(line.startswith("```") for line in lines):
+        raise UsageError(f"{path} has Markdown's ``` lines around its table: remove them")
     separator = _separator([line for line in lines if line.strip()])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, start = [], 0
@@ -136,7 +139,7 @@ def _separator(lines: list[str]) -> str:
     shares = {}
     for separator in _SEPARATORS:
         widths = [len(row) for row in csv.reader(lines[len(lines) // 2 :], delimiter=separator)]
-        if widths and (share := sum(width > 1 for width in widths) / len(widths)) > 0.9:
+        if widths and (share := sum(width > 1 for width in widths) / len(widths)) >= 0.5:
             shares[separator] = share
     return max(shares, key=shares.__getitem__, default=_NO_SEPARATOR)
 
@@ -229,6 +232,8 @@ def _given_counts(head: _Head, labels: int, counts: int, column: str | None) -> 
             numbers[label] = int(re.sub(r"\D", "", text))
         elif (whole := _WHOLE.fullmatch(text)) and not is_decimal:
             numbers[label] = int(whole[1])
+        elif _SCIENTIFIC.fullmatch(text) and float(text.replace(",", ".")).is_integer():
+            numbers[label] = int(float(text.replace(",", ".")))
         else:
             raise UsageError(
                 f"{head.path}: the count {text!r} of {label!r} is not a plain whole number"

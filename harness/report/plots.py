@@ -51,7 +51,8 @@ def timing_plots(summary: Summary) -> dict[str, list[Plot]]:
     )
     rows = summary.document["timings"]
     frame["cell"] = [formatting.cell_label(row) for row in rows]
-    frame["memory"] = [row["peak_bytes"] / logits_bytes(row) for row in rows]
+    frame["logits_bytes"] = list(map(logits_bytes, rows))
+    frame["memory"] = frame["peak_bytes"] / frame["logits_bytes"]
     frame["batch size"], frame["classes"] = frame["shape"].str[0], frame["shape"].str[1]
     order = list(dict.fromkeys(frame["implementation"]))
     colours = sns.color_palette("colorblind" if len(order) <= 10 else "husl", len(order))
@@ -148,8 +149,7 @@ def _curves(frame: pd.DataFrame, along: str, fixed: str, palette: dict[str, Any]
 
 
 def _memory(frame: pd.DataFrame, order: list[str]) -> Plot:
-    sizes = frame["peak_bytes"].groupby(frame["cell"]).max()
-    largest = sizes.idxmax()
+    largest = frame["cell"][frame["logits_bytes"].idxmax()]
     figure = Figure((8, 1.1 + 0.45 * len(order)), layout="constrained")
     axes = figure.subplots()
     sns.barplot(
