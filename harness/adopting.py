@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
-from harness import git
+from harness import git, losses
 from harness.errors import UsageError
 from harness.request import Request
 from harness.results import Result
@@ -73,7 +73,7 @@ def generated_files(request: Request, checked: Result, source: str) -> dict[Path
         "flags": flags,
         "requirements": requirements,
         "project": root.name,
-        "suite": "Loss" if request.reference else loss.title().replace("-", ""),
+        "suite": "Loss" if request.reference else losses.named(loss).suite_name,
     }
     return {
         Path("tests", f"test_{stem}_agrees.py"): render("init/test.py.jinja", **values),

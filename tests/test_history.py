@@ -103,7 +103,9 @@ def test_init_then_its_test_and_real_asv_runs_name_the_slow_commit(project):
     assert (
         python("-m", "harness", "record", *one_cell, folder=project.folder, **home).returncode == 1
     )
-    assert "fail or are no longer run" in project.run("report")
+    assert "fail or are no longer run" in project.run("report", "--loss", "focal")
+    assert "fail" not in project.run("report", "--loss", "cross-entropy")
+    assert "Focal" not in project.run("record", "--loss", "cross-entropy", **home)
 
 
 def test_a_missing_device_is_skipped_unless_required(monkeypatch):

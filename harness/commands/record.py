@@ -13,6 +13,7 @@ def command(
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[ASV OPTIONS]...", help="Passed to `asv run`.")
     ] = None,
+    loss: Annotated[str | None, typer.Option(help="Only this loss.")] = None,
 ) -> None:
     """Adds to asv's history: `asv run`, on a machine that is named after its hardware.
 
@@ -22,11 +23,13 @@ def command(
         raise UsageError("recording needs asv: install lossbench[asv]")
     from asv.machine import Machine, MachineCollection
 
-    from harness import git, machine
+    from harness import git, losses, machine
     from harness.request import Request
     from harness.stage import staged
 
     arguments = arguments or []
+    if loss:
+        arguments.append(rf"--bench=\.({losses.named(loss).suite_name}|Environment)\.")
     with staged(Request()) as stage:
         hardware = machine.hardware(stage.gpu)
     name = re.sub(r"\W+", "-", machine.label(hardware)).strip("-").lower()

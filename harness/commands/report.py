@@ -62,13 +62,14 @@ def _from_files(paths: list[Path], loss: str | None) -> _Report:
 
 
 def _from_history(config: Path, loss: str | None) -> _Report:
+    from harness import losses
     from harness.history import reading
 
     history = reading.read(config)
     from harness.history import page, steps  # these need asv, which `read` has asked for
 
     if loss:
-        suite = loss.title().replace("-", "")
+        suite = losses.named(loss).suite_name
         history.lines = [line for line in history.lines if suite in line.benchmark.split(".")]
     changes = steps.analyse(history)
     return (

@@ -133,6 +133,11 @@ class Loss(ABC):
         """The value and gradient of code with these faults. It raises where that code would."""
         raise NotImplementedError(f"{self.name} has no known faults")
 
+    @property
+    def suite_name(self) -> str:
+        """The name of its class in an asv suite."""
+        return self.name.title().replace("-", "")
+
     def setting(self, case: Case, name: str) -> Any:
         return case.settings.get(name, self.defaults[name])
 
