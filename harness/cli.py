@@ -39,8 +39,9 @@ app.command("init")(init.command)
 
 
 def main() -> None:
-    # A CI job that is cancelled keeps its finished cells too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled CI job keeps its finished cells too, also where its shell has muted SIGINT.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot show
     try:
