@@ -91,12 +91,12 @@ def test_init_then_its_test_and_real_asv_runs_name_the_slow_commit(project):
     home = {"HOME": str(project.folder / ".asv")}
     one_cell = "--bench", r"time_forward\(.*256, 10, 'cpu'"
     project.write(".gitignore", "__pycache__\nreports")
-    for number in range(8):
-        if number == 4:
+    for number in range(12):
+        if number == 6:
             project.write("mine.py", loss_file(inside="time.sleep(0.02)"))
         project.commit(f"step {number}")
         project.run("record", *one_cell, **home)
-    assert "step 4." in project.run("report").partition("Regressions")[0]
+    assert "step 6." in project.run("report").partition("Regressions")[0]
 
     project.write("mine.py", loss_file(result="2 * loss"))
     project.commit("wrong")

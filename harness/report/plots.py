@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from harness.report import formatting
 from harness.report.summary import BOTH, FORWARD, Summary, logits_bytes
@@ -140,6 +140,10 @@ def _curves(frame: pd.DataFrame, along: str, fixed: str, palette: dict[str, Any]
             )
             axes.set(xscale="log", yscale="log", title=f"{fixed}: {value:,}", ylabel="")
             axes.set_xticks(_evenly(sorted(set(shown[along])), 4))
+            # Room for a few labels, also where all times are nearly alike.
+            axes.set_ylim(rows["median_s"].min() / 1.7, rows["median_s"].max() * 1.7)
+            if rows["median_s"].max() < 30 * rows["median_s"].min():
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.yaxis.set_major_formatter(FuncFormatter(lambda time, _: formatting.seconds(time)))
             for axis in (axes.xaxis, axes.yaxis):
