@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from harness.report import formatting
-from harness.report.summary import BOTH, FORWARD, Summary, logits_bytes
+from harness.report.summary import Summary, logits_bytes
+from harness.timing.timed_call import BOTH, FORWARD
 
 MOST_PLOTTED_CELLS = 48
 _MOST_PANELS, _MOST_NAME_CHARACTERS = 4, 28

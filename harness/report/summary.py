@@ -11,10 +11,10 @@ from typing import Any
 from harness.precision import ELEMENT_BYTES
 from harness.report.formatting import cell_key, cell_label, listing, times
 from harness.timing.statistics import Ratio, geometric_mean
+from harness.timing.timed_call import BOTH
 
 Row = Mapping[str, Any]
 
-FORWARD, BOTH = "forward", "forward+backward"
 RIGHT, EXTREME, WRONG, BROKEN, UNCHECKED = (
     "right",
     "breaks on extreme input",

@@ -4,8 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from harness.report import formatting
-from harness.report.summary import BOTH, FORWARD, CellResult, Standing, Summary, ratio_of
+from harness.report.summary import CellResult, Standing, Summary, ratio_of
 from harness.timing.statistics import Ratio
+from harness.timing.timed_call import BOTH, FORWARD
 
 
 class Table(NamedTuple):

@@ -45,11 +45,3 @@ def split_location(location: str) -> tuple[str, str | None]:
         return location, None
     where, _, name = location.rpartition(":")
     return where, name or None
-
-
-def file_of(source: Source) -> str | None:
-    if isinstance(source.location, str):
-        where, _ = split_location(source.location)
-        if where.endswith(".py"):
-            return where
-    return None

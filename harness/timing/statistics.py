@@ -17,9 +17,6 @@ class Ratio(NamedTuple):
     low: float
     high: float
 
-    def overlaps(self, other: "Ratio") -> bool:
-        return self.low <= other.high and other.low <= self.high
-
 
 def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
     """The median of the pairs' ratios, with the sign test's 95% interval.
